@@ -1,0 +1,16 @@
+/* Messages and progress on standard error. Every rank but one is muted, so each appears once. */
+#ifndef AMPTRAIN_CORE_LOG_H
+#define AMPTRAIN_CORE_LOG_H
+
+#include <stdbool.h>
+
+#include "core/status.h"
+
+/* Returns the previous setting. */
+bool log_set_muted(bool muted);
+
+/* Each writes one line and adds the newline. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);
+void log_note(const char *format, ...) PRINTF_LIKE(1); /* "note: ..." */
+
+#endif

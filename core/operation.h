@@ -1,0 +1,264 @@
+/* The operations that a back end computes. This file is their specification.
+ *
+ * Unless an operation says otherwise:
+ * - Its activations share one float type and one layout, either of the two. Arithmetic is FP32 or
+ *   better, rounded once on the way out. Any size and channel count is valid.
+ * - Per-channel vectors (WEIGHT and BIAS of batch norm, a BIAS, and their gradients) may each have
+ *   any float type.
+ * - Operands start on 16-byte boundaries and do not overlap. One in [brackets] may be absent.
+ * - With `accumulate`, where it is offered, the result is added to what OUTPUT holds.
+ * - NaN and infinity pass through ReLU and max pooling, so that an overflow reaches the check.
+ */
+#ifndef AMPTRAIN_CORE_OPERATION_H
+#define AMPTRAIN_CORE_OPERATION_H
+
+#include "core/step_state.h"
+#include "core/tensor.h"
+
+typedef enum OperandRole {
+    OPERAND_INPUT, /* in a backward operation: the gradient of the forward result */
+    OPERAND_OUTPUT,
+    OPERAND_SECOND_INPUT,
+    OPERAND_SECOND_OUTPUT,
+    OPERAND_SAVED, /* a tensor from the forward pass */
+    OPERAND_WEIGHT,
+    OPERAND_BIAS,
+    OPERAND_WEIGHT_GRADIENT,
+    OPERAND_BIAS_GRADIENT,
+    OPERAND_MASK,
+    OPERAND_SUMS,    /* FP64: C sums, then C more */
+    OPERAND_MOMENTS, /* FP32: C means, then C inverse deviations; or the optimizer's first moment */
+    OPERAND_RUNNING, /* FP32: C means, then C variances; or the optimizer's second moment */
+    OPERAND_STATE,   /* a StepState, as a UINT8 vector */
+    OPERAND_COUNT
+} OperandRole;
+
+typedef enum OperationKind {
+    /* Builds a batch. INPUT: stored samples, channels-last, UINT8, FP16 or FP32, with OUTPUT's
+     * sample shape. SECOND_INPUT: their INT32 labels, {rows, 1, label size}. Sample i of OUTPUT is
+     * sampling_pick(cursor, batch_offset + i), moved by sampling_augment(); it is read from that
+     * row, or with a ring from row (step % ring_slots) * ring_rows + ring_offset + i.
+     * OUTPUT = stored * WEIGHT[c] + BIAS[c] (both FP32), where a position outside the sample counts
+     * as a stored 0. SECOND_OUTPUT: INT32 labels. Labels with more than one position move with the
+     * sample (they have its size if crop_padding > 0) and are -1 outside it. A padding sample is
+     * all stored 0 with labels -1. Reads STATE. */
+    OPERATION_INPUT,
+
+    /* WEIGHT is a filter in the activations' type and layout; `product` has the window and groups.
+     * A transposed convolution is planned as these three with the roles exchanged. */
+    OPERATION_CONVOLUTION_FORWARD,         /* OUTPUT = INPUT * WEIGHT; offers `accumulate` */
+    OPERATION_CONVOLUTION_INPUT_GRADIENT,  /* OUTPUT from INPUT, WEIGHT; offers `accumulate` */
+    OPERATION_CONVOLUTION_WEIGHT_GRADIENT, /* OUTPUT, a filter, from INPUT and SAVED (its input) */
+
+    /* The same for tensors of one position: rows of features, and WEIGHT as {out, in}. */
+    OPERATION_LINEAR_FORWARD,
+    OPERATION_LINEAR_INPUT_GRADIENT,
+    OPERATION_LINEAR_WEIGHT_GRADIENT,
+
+    /* OUTPUT = INPUT + [BIAS] + [SECOND_INPUT], then ReLU if `relu`. OUTPUT may be INPUT. */
+    OPERATION_POINTWISE,
+    /* g = INPUT, but 0 where [SAVED] (the ReLU's result) <= 0. [OUTPUT] = g, and may be INPUT.
+     * [BIAS_GRADIENT] = the sum of g per channel. */
+    OPERATION_POINTWISE_BACKWARD,
+
+    /* Adds the sums of x and x^2 over INPUT to SUMS. The variance that follows from them must stay
+     * accurate when the mean is thousands of deviations: shift before summing in FP32. */
+    OPERATION_BATCHNORM_STATISTICS,
+    /* OUTPUT = (INPUT - mean) * inverse deviation * WEIGHT + BIAS + [SECOND_INPUT], then ReLU if
+     * `relu`. With SUMS (over `count` values), the mean and the biased variance, clamped at 0, come
+     * from them; MOMENTS is written; and RUNNING moves by `momentum` towards the mean and the
+     * unbiased variance. Without SUMS they come from RUNNING. [MASK]: UINT8, where bit i % 8 of
+     * byte i / 8 is set unless element i, in memory order, was <= 0 before the ReLU; spare bits are
+     * 0. */
+    OPERATION_BATCHNORM_APPLY,
+    /* g = INPUT, but 0 where the [MASK] bit is clear; n = SAVED normalized by MOMENTS. Adds the
+     * sums of g and g * n to SUMS. */
+    OPERATION_BATCHNORM_GRADIENT_SUMS,
+    /* With the same g and n: [OUTPUT] = WEIGHT * inverse deviation * (g - sum g / count - n * sum
+     * gn / count); [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share * sum gn; BIAS_GRADIENT =
+     * gradient_share * sum g. */
+    OPERATION_BATCHNORM_BACKWARD,
+
+    /* PyTorch's pools. For POOL_MAX, [MASK] has OUTPUT's shape and layout and holds the winner's
+     * index in its window (depth-major; the first of equals): UINT8, or INT32 past 256 positions.
+     */
+    OPERATION_POOL_FORWARD,
+    OPERATION_POOL_BACKWARD, /* reads MASK for POOL_MAX; offers `accumulate` */
+
+    /* He et al.'s shortcut without parameters: every `stride`th position of INPUT, placed at
+     * channel `channel_offset` of an OUTPUT that is otherwise zero. */
+    OPERATION_SHORTCUT_FORWARD,
+    OPERATION_SHORTCUT_BACKWARD, /* offers `accumulate` */
+
+    /* Its own backward pass. OUTPUT = INPUT / (1 - probability) where dropout_keeps(), else 0.
+     * Reads STATE. */
+    OPERATION_DROPOUT,
+
+    /* Cross-entropy over the channels of INPUT at each position. SECOND_INPUT: INT32 labels; -1 is
+     * ignored. Adds the losses to STATE's loss_sum, and counts `counted` and `correct` (the first
+     * of equal maxima is the prediction). [OUTPUT] = (softmax - smoothed target) * loss_scale *
+     * gradient_factor, 0 where ignored. */
+    OPERATION_LOSS,
+
+    /* `copy.channels` channels of OUTPUT = scale * those of INPUT. Float types and layouts may
+     * differ. It casts, packs, concatenates, slices and flattens. Offers `accumulate`. */
+    OPERATION_COPY,
+    OPERATION_ZERO, /* every byte of OUTPUT */
+
+    /* INPUT is a vector of gradients. Raises STATE's bad_gradient_end to first_element + i + 1 for
+     * each non-finite element i. With measure_norm, adds the squares to gradient_square_sum. */
+    OPERATION_CHECK,
+    /* One pass over vectors, and nothing at all if STATE has a bad gradient. g = INPUT (any float
+     * type) / loss_scale, times min(1, clip_norm / (norm + 1e-6)) if clip_norm > 0, where norm =
+     * sqrt(gradient_square_sum) / loss_scale. Updates WEIGHT (any float type), MOMENTS (absent for
+     * SGD without momentum) and for AdamW RUNNING, as PyTorch does at step `updates` + 1 with
+     * STATE's learning_rate. [OUTPUT] = the new WEIGHT in a 16-bit type. */
+    OPERATION_UPDATE,
+    /* Ends a step. Copies [RUNNING] to [SECOND_OUTPUT] (FP32 vectors), or back on a bad gradient;
+     * then it also sets bad_sum_end from [SUMS]. Fills slot step % ring_slots of OUTPUT, a ring in
+     * shared memory of equal slots: a StepResult, then the INT64 stamps of [INPUT]. Last, it calls
+     * step_state_advance() on STATE. */
+    OPERATION_FINISH,
+
+    OPERATION_STAMP,  /* OUTPUT, one INT64 on an 8-byte boundary = the device's clock in ns */
+    OPERATION_DELAY,  /* holds the stream for `delay_ns` */
+    OPERATION_POISON, /* OUTPUT's first element = infinity if STATE's step + 1 is `poison_step` */
+    OPERATION_KIND_COUNT
+} OperationKind;
+
+typedef struct InputParameters {
+    Sampling sampling;
+    int64_t batch_offset; /* of OUTPUT's first sample in the global batch */
+    int crop_padding;
+    bool flip;
+    int ring_slots; /* 0: INPUT is the whole set */
+    int64_t ring_rows;
+    int64_t ring_offset;
+} InputParameters;
+
+typedef struct ProductParameters {
+    Window window;
+    int groups;
+    bool allow_tf32; /* for FP32 operands; otherwise they are multiplied exactly */
+} ProductParameters;
+
+typedef struct BatchnormParameters {
+    double count; /* values per channel, over every rank that shares the statistics */
+    float epsilon;
+    float momentum;
+    float gradient_share;
+} BatchnormParameters;
+
+/* The average counts padding. The adaptive average takes its windows from the two shapes; with a
+ * whole multiple of the input's size it is nearest-neighbour upsampling. */
+typedef enum PoolMode { POOL_MAX, POOL_AVERAGE, POOL_ADAPTIVE_AVERAGE } PoolMode;
+
+typedef struct PoolParameters {
+    PoolMode mode;
+    Window window;
+} PoolParameters;
+
+typedef struct ShortcutParameters {
+    int stride[AXIS_COUNT];
+    int channel_offset;
+} ShortcutParameters;
+
+typedef struct DropoutParameters {
+    uint64_t seed; /* differs by layer */
+    int64_t batch_offset;
+    float probability; /* below 1 */
+} DropoutParameters;
+
+typedef struct LossParameters {
+    float label_smoothing;
+    float gradient_factor;
+} LossParameters;
+
+typedef struct CopyParameters {
+    float scale;
+    int64_t input_channel;
+    int64_t output_channel;
+    int64_t channels;
+} CopyParameters;
+
+typedef struct CheckParameters {
+    int64_t first_element;
+    bool measure_norm;
+} CheckParameters;
+
+typedef enum OptimizerKind { OPTIMIZER_SGD, OPTIMIZER_ADAMW } OptimizerKind;
+
+typedef struct UpdateParameters {
+    OptimizerKind optimizer;
+    bool nesterov;
+    float momentum;
+    float weight_decay;
+    float epsilon;
+    float clip_norm;
+    double beta1; /* double, because 1 - 0.999F is off by 1e-5 of itself */
+    double beta2;
+} UpdateParameters;
+
+typedef struct FinishParameters {
+    Sampling sampling;
+    Schedule schedule;
+    ScalerRule scaler;
+    int ring_slots;
+} FinishParameters;
+
+typedef struct Operation {
+    OperationKind kind;
+    bool accumulate;
+    bool relu;
+    Tensor operands[OPERAND_COUNT];
+    union {
+        InputParameters input;
+        ProductParameters product;
+        BatchnormParameters batchnorm;
+        PoolParameters pool;
+        ShortcutParameters shortcut;
+        DropoutParameters dropout;
+        LossParameters loss;
+        CopyParameters copy;
+        CheckParameters check;
+        UpdateParameters update;
+        FinishParameters finish;
+        int64_t delay_ns;
+        int64_t poison_step;
+    };
+} Operation;
+
+/* The key for sample `sample` of this rank's batch. */
+PORTABLE uint64_t dropout_key(const DropoutParameters *dropout, int64_t step, int64_t sample) {
+    return random_key(dropout->seed, RANDOM_DROPOUT, (uint64_t)step,
+                      (uint64_t)(dropout->batch_offset + sample));
+}
+
+/* `element` is channel * positions + position in both layouts. */
+PORTABLE bool dropout_keeps(const DropoutParameters *dropout, uint64_t key, int64_t element) {
+    return random_uniform(key, (uint64_t)element) >= dropout->probability;
+}
+
+typedef enum Access { ACCESS_NONE, ACCESS_READ, ACCESS_WRITE, ACCESS_READ_WRITE } Access;
+
+const char *operation_name(OperationKind kind);
+bool operation_has(const Operation *operation, OperandRole role);
+/* How the operation uses that operand; ACCESS_NONE when it is absent. */
+Access operation_access(const Operation *operation, OperandRole role);
+bool operation_is_convolution(OperationKind kind);
+bool operation_is_linear(OperationKind kind);
+/* Multiplications and additions of a convolution or a linear layer; 0 for the others. */
+double operation_flops(const Operation *operation);
+/* The least it must move through memory. */
+double operation_bytes(const Operation *operation);
+
+/* The three tensors of a convolution or linear operation, named as in its forward pass. */
+typedef struct ProductOperands {
+    const Tensor *input;
+    const Tensor *filter;
+    const Tensor *output;
+} ProductOperands;
+
+ProductOperands operation_product_operands(const Operation *operation);
+
+#endif

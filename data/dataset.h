@@ -1,0 +1,84 @@
+/* Data sets. Whatever its format, a set is two splits of equally shaped samples, stored
+ * channels-last, with INT32 labels. Normalization, padded crops and flips happen on the device. */
+#ifndef AMPTRAIN_DATA_DATASET_H
+#define AMPTRAIN_DATA_DATASET_H
+
+#include "core/files.h"
+#include "core/tensor.h"
+
+typedef enum DataFormat {
+    DATA_CIFAR10,
+    DATA_CIFAR100,
+    DATA_MNIST,
+    DATA_FASHION_MNIST,
+    DATA_NPZ,
+    DATA_NPY,
+    DATA_FOLDER,
+    DATA_SYNTHETIC,
+    DATA_FORMAT_COUNT
+} DataFormat;
+
+enum { DATA_MAX_NORMALIZED_CHANNELS = 64 };
+
+typedef struct DataSettings {
+    DataFormat formats[DATA_FORMAT_COUNT]; /* the first one present is taken */
+    int format_count;
+    const char *path; /* or NULL */
+    int shape_count;  /* 0, or channels and then two or three sizes */
+    int64_t shape[1 + AXIS_COUNT];
+    int classes;           /* 0: from the data (10 for synthetic) */
+    int64_t train_samples; /* how many to make, or at most to use; 0: the default, or all */
+    int64_t test_samples;
+    int64_t global_batch; /* a synthetic set is never smaller by default */
+    bool resized_crop;    /* image folders: random resized crop in training, else the centre */
+    uint64_t seed;
+    int mean_count; /* 0: the set's own (see Dataset); 1: for all channels; or one each */
+    double mean[DATA_MAX_NORMALIZED_CHANNELS];
+    int deviation_count;
+    double deviation[DATA_MAX_NORMALIZED_CHANNELS];
+} DataSettings;
+
+typedef enum Split { SPLIT_TRAIN, SPLIT_TEST, SPLIT_COUNT } Split;
+
+typedef struct DataSplit {
+    int64_t count;         /* the test split may be empty */
+    const void *samples;   /* all of them, or NULL when they must be read one at a time */
+    const int32_t *labels; /* likewise */
+} DataSplit;
+
+typedef struct Dataset {
+    DataFormat format;
+    char location[PATH_SIZE]; /* where it was found; empty for synthetic */
+    Shape sample;             /* batch 1 */
+    int spatial_axes;
+    NumberType type; /* UINT8, FP16 or FP32 */
+    Shape label;     /* {1, 1, size}: one label, or one per position */
+    int classes;
+    /* Per channel: model input = stored * scale + shift. Without `mean` and `std`, a named set uses
+     * its usual ones, an image folder ImageNet's, and uint8 arrays only the division by 255. */
+    float *scale;
+    float *shift;
+    DataSplit splits[SPLIT_COUNT];
+    uint64_t fingerprint; /* differs between ranks that see different data */
+    struct DataSource *source;
+} Dataset;
+
+/* Finds the set and learns its sample shape, classes and counts. Close it even after an error. */
+Status dataset_open(const DataSettings *settings, Dataset *dataset);
+/* The same for planning: where nothing is on disk, the named set's known figures or the settings'
+ * shape stand in, with counts of 0 if unknown. The result cannot be loaded. */
+Status dataset_describe(const DataSettings *settings, Dataset *dataset);
+/* Makes the samples available, given the positions at which the model predicts (`label`, as in
+ * Dataset). Synthetic labels take that shape; other sets must have it. */
+Status dataset_load(Dataset *dataset, const Shape *label);
+void dataset_close(Dataset *dataset); /* accepts {0} */
+
+/* One sample and its labels, from any loaded set. Safe to call from several threads. `epoch` keys
+ * the random resized crop. */
+Status dataset_read(const Dataset *dataset, Split split, int64_t index, int64_t epoch, void *sample,
+                    int32_t *labels);
+
+size_t dataset_sample_bytes(const Dataset *dataset);
+const char *data_format_name(DataFormat format); /* as written in a config */
+
+#endif

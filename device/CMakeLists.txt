@@ -1,0 +1,16 @@
+if(AMPTRAIN_HAS_CPU)
+  add_subdirectory(cpu)
+else()
+  add_library(amptrain_cpu cpu/absent.c)
+  target_link_libraries(amptrain_cpu PUBLIC amptrain_core)
+endif()
+
+if(AMPTRAIN_HAS_CUDA)
+  add_subdirectory(cuda)
+else()
+  add_library(amptrain_cuda cuda/absent.c)
+  target_link_libraries(amptrain_cuda PUBLIC amptrain_core)
+endif()
+
+add_library(amptrain_device ceilings.c device.c)
+target_link_libraries(amptrain_device PUBLIC amptrain_core PRIVATE amptrain_cpu amptrain_cuda)

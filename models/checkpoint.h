@@ -1,0 +1,32 @@
+/* Everything needed to continue a run, in one safetensors file that depends on neither the rank
+ * count nor the back end. */
+#ifndef AMPTRAIN_MODELS_CHECKPOINT_H
+#define AMPTRAIN_MODELS_CHECKPOINT_H
+
+#include "core/files.h"
+#include "core/operation.h"
+#include "models/weights.h"
+
+enum { CHECKPOINT_FORMAT_VERSION = 1 };
+
+typedef struct Checkpoint {
+    Weights weights;
+    OptimizerKind optimizer;
+    float *first_moment; /* laid out as weights.values; NULL where the optimizer has none */
+    float *second_moment;
+    StepState state; /* the fields that outlast a step */
+} Checkpoint;
+
+/* Writes FOLDER/checkpoint-STEP.safetensors atomically, then removes all but the newest `keep`, and
+ * what an interrupted write left. */
+Status checkpoint_save(const Graph *graph, const Checkpoint *checkpoint, const char *folder,
+                       int keep);
+
+/* The newest checkpoint in a folder. `*found` is false if there is none, or no such folder. */
+Status checkpoint_find_newest(const char *folder, char path[PATH_SIZE], bool *found);
+
+/* Fills arrays that the caller allocated. A file for another model or optimizer, or of a newer
+ * format, is refused by name. A first moment that the file lacks is zero. */
+Status checkpoint_load(const Graph *graph, const char *path, Checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,131 @@
+/* The layer graph: what a model computes, with every shape resolved and no device in sight. The zoo
+ * and a user's `model.layers` both reach it as a list of LayerSpec. */
+#ifndef AMPTRAIN_MODELS_GRAPH_H
+#define AMPTRAIN_MODELS_GRAPH_H
+
+#include "core/status.h"
+#include "core/tensor.h"
+
+enum { LAYER_NAME_SIZE = 64, LAYER_MAX_INPUTS = 8, GRAPH_MAX_LAYERS = 4096 };
+
+typedef enum LayerType {
+    LAYER_INPUT, /* layer 0, named "input"; never in a LayerSpec */
+    LAYER_CONV,
+    LAYER_CONV_TRANSPOSE,
+    LAYER_LINEAR, /* flattens an input that still has positions */
+    LAYER_BATCHNORM,
+    LAYER_RELU,
+    LAYER_ADD,
+    LAYER_CONCAT,
+    LAYER_MAXPOOL,
+    LAYER_AVGPOOL,
+    LAYER_ADAPTIVE_AVGPOOL,
+    LAYER_GLOBAL_AVGPOOL,
+    LAYER_UPSAMPLE, /* nearest neighbour, by whole factors */
+    LAYER_DROPOUT,
+    LAYER_FLATTEN,
+    LAYER_SHORTCUT, /* subsamples, and pads the channels with zeros on both sides */
+    LAYER_TYPE_COUNT
+} LayerType;
+
+/* A value per spatial axis as the user wrote it: none (the default), one for all, or one each. */
+typedef struct AxisValues {
+    int count;
+    int values[AXIS_COUNT];
+} AxisValues;
+
+typedef enum Choice { CHOICE_DEFAULT, CHOICE_NO, CHOICE_YES } Choice;
+
+/* Zero means PyTorch's default throughout. */
+typedef struct LayerSpec {
+    LayerType type;
+    char name[LAYER_NAME_SIZE]; /* empty: the type and the layer's number */
+    char place[160];            /* "FILE:LINE", put before every error about this layer */
+    int input_count;            /* 0: the layer before */
+    char inputs[LAYER_MAX_INPUTS][LAYER_NAME_SIZE];
+    int out; /* channels or features; 0 in the last layer that has weights: the class count */
+    int groups;
+    Choice bias;
+    AxisValues kernel, stride, padding, dilation, output_padding;
+    AxisValues size;  /* adaptive_avgpool */
+    AxisValues scale; /* upsample; default 2 */
+    bool has_probability;
+    double probability; /* dropout; default 0.5 */
+    bool has_precision;
+    Precision precision;
+} LayerSpec;
+
+typedef struct LayerPrecision {
+    char layer[LAYER_NAME_SIZE];
+    Precision precision;
+} LayerPrecision;
+
+typedef enum ShortcutKind { SHORTCUT_PAD, SHORTCUT_PROJECTION } ShortcutKind;
+
+typedef struct ModelSettings {
+    const char *name; /* from the zoo; NULL with `layers` */
+    const LayerSpec *layers;
+    int layer_count;
+    ShortcutKind shortcut;            /* for the CIFAR ResNets */
+    double dropout;                   /* for the VGGs' classifier */
+    const LayerPrecision *precisions; /* overrides by layer name, for any model */
+    int precision_count;
+    Shape input; /* one sample */
+    int spatial_axes;
+    int classes;
+} ModelSettings;
+
+typedef enum InitializerKind {
+    INITIALIZE_CONSTANT,
+    INITIALIZE_NORMAL,
+    INITIALIZE_UNIFORM
+} InitializerKind;
+
+/* A trained tensor. Its shape, read channels-first, is PyTorch's. */
+typedef struct Parameter {
+    char name[LAYER_NAME_SIZE + 16];
+    int layer;
+    Shape shape; /* a filter; {out, in} for a linear layer; a vector otherwise */
+    int axes;    /* how many PyTorch gives it: 1, 2, 4 or 5 */
+    InitializerKind initializer;
+    float initial_scale; /* the constant, the deviation or the bound */
+} Parameter;
+
+typedef struct Layer {
+    LayerType type;
+    char name[LAYER_NAME_SIZE];
+    int input_count;
+    int inputs[LAYER_MAX_INPUTS]; /* earlier layers */
+    Shape output;                 /* one sample */
+    int spatial_axes;             /* of the output; 0 once flattened or pooled globally */
+    Window window;                /* convolutions, max and average pools; a shortcut's stride */
+    int groups;
+    float probability;
+    bool has_precision;
+    Precision precision;
+    int weight; /* indices of parameters, or -1 */
+    int bias;
+    int64_t running_offset; /* batch norm: where its means, then variances, start in `running` */
+} Layer;
+
+/* Layers are in an order in which they can run. The last gives the logits; each of the others feeds
+ * a later one. Parameters are in layer order, a weight before its bias. */
+typedef struct Graph {
+    Layer *layers;
+    int layer_count;
+    Parameter *parameters;
+    int parameter_count;
+    int64_t running_count; /* floats of running statistics; each layer's start is a multiple of 4 */
+} Graph;
+
+/* A shape that does not fit is bad input, with the layer's place and name in the message. */
+Status graph_build(const ModelSettings *settings, Graph *graph);
+void graph_free(Graph *graph); /* accepts {0} */
+
+int64_t graph_count_parameters(const Graph *graph);
+const char *layer_type_name(LayerType type); /* as written in a config */
+
+/* The zoo's names, ending with NULL. */
+const char *const *zoo_list_names(void);
+
+#endif

@@ -1,0 +1,27 @@
+/* A model's values on the host: FP32, with PyTorch's names and axis order. */
+#ifndef AMPTRAIN_MODELS_WEIGHTS_H
+#define AMPTRAIN_MODELS_WEIGHTS_H
+
+#include "models/graph.h"
+
+/* `values` holds the graph's parameters one after another with no gaps. */
+typedef struct Weights {
+    float *values;
+    int64_t value_count;
+    float *running; /* see Layer.running_offset */
+    int64_t running_count;
+    int64_t batches_tracked;
+} Weights;
+
+Status weights_allocate(const Graph *graph, Weights *weights);
+void weights_free(Weights *weights); /* accepts {0} */
+
+/* The same on every rank for a seed. Running means start at 0 and variances at 1. */
+void weights_initialize(const Graph *graph, uint64_t seed, Weights *weights);
+
+/* safetensors. Loading takes F64, F32, F16 and BF16, and names a missing or misshapen tensor.
+ * Saving is atomic. */
+Status weights_load(const Graph *graph, const char *path, Weights *weights);
+Status weights_save(const Graph *graph, const Weights *weights, const char *path);
+
+#endif

@@ -1,0 +1,39 @@
+/* Turns records into a run folder and a summary as they arrive. Its memory does not grow with the
+ * number of steps. It lives on rank 0, and one thread uses it at a time. */
+#ifndef AMPTRAIN_PROFILE_RECORDER_H
+#define AMPTRAIN_PROFILE_RECORDER_H
+
+#include "core/status.h"
+#include "profile/records.h"
+
+typedef struct Recorder Recorder;
+typedef struct Summary Summary; /* profile/summary.h */
+
+typedef struct Evaluation {
+    int64_t step;
+    int64_t counted; /* samples, or positions for a per-position loss */
+    int64_t correct;
+    double loss;
+} Evaluation;
+
+typedef struct RunEnd {
+    const char *status;     /* "finished", "stopped" (can be resumed) or "failed" */
+    const char *reason;     /* or NULL */
+    const RankFacts *ranks; /* as they are now */
+    int64_t steps;          /* these two count earlier launches too */
+    int64_t skipped_steps;
+    double loss_scale;
+    uint64_t weight_checksum;
+} RunEnd;
+
+/* Copies the facts. `folder` exists, or is NULL to write nothing. A summary.json with the status
+ * "running" is there from the start, so that a run that dies can still be reported. */
+Status recorder_open(const RunFacts *facts, const char *folder, Recorder **recorder);
+/* Consecutive steps of all ranks: rank 0's `step_count` records, then rank 1's, and so on. */
+Status recorder_add_steps(Recorder *recorder, const void *records, int step_count);
+Status recorder_add_evaluation(Recorder *recorder, const Evaluation *evaluation);
+/* Writes the remaining files. Free the summary with summary_free(). */
+Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary);
+void recorder_close(Recorder *recorder); /* accepts NULL */
+
+#endif

@@ -1,0 +1,155 @@
+/* What a run hands to the profile: a description once, then raw stamps for each rank and step.
+ * Nothing here says what was injected where, so findings can only come from measurements. */
+#ifndef AMPTRAIN_PROFILE_RECORDS_H
+#define AMPTRAIN_PROFILE_RECORDS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/number.h"
+#include "core/phase.h"
+
+typedef enum Lane { LANE_COMPUTE, LANE_COMM } Lane;
+
+/* The time between two stamps. Spans of the compute lane follow each other without gaps, in order,
+ * and the last ends at the step's end. Their phase is DATA, FORWARD, BACKWARD or OPTIMIZER for
+ * work, and SYNCBN or ALLREDUCE where compute is blocked on a collective: there the shortest time
+ * among the ranks that take part is transfer, and each rank's excess is PHASE_WAIT. Spans of the
+ * communication lane are the gradient buckets' all-reduces. */
+typedef struct Span {
+    Lane lane;
+    Phase phase;
+    int begin_stamp;
+    int end_stamp;
+    int layer; /* with layer timing, and for SYNCBN; otherwise -1 */
+    Pass pass;
+    int bucket; /* in the communication lane; otherwise -1 */
+} Span;
+
+/* One rank's step. `stamp_count` INT64 stamps in ns follow it; see step_record_size(). */
+typedef struct StepRecord {
+    int64_t step; /* counted from 1 */
+    int64_t epoch;
+    /* The device's clock when the step before ended, or when stepping resumed after a pause. From
+     * here to the first span the device was idle: DATA up to `loader_wait_ms`, HOST beyond it. */
+    int64_t origin_ns;
+    double step_ms;        /* by the host's clock, over the same interval */
+    double enqueue_ms;     /* the host issuing the step, without its waits */
+    double loader_wait_ms; /* the host waiting for data */
+    double host_sync_ms;   /* the host waiting for the device in mid-step */
+    double progress_ms;    /* inside BACKWARD spans but spent driving MPI: counts as ALLREDUCE */
+    double loss_sum;
+    int32_t correct;
+    int32_t counted;
+    float loss_scale;
+    float learning_rate;
+    int32_t skipped;
+    int32_t nonfinite_layer; /* the first that went non-finite in a skipped step, or -1 */
+} StepRecord;
+
+size_t step_record_size(int stamp_count);
+
+/* A rank's surroundings. Plain data, so that it can be gathered. */
+typedef struct RankFacts {
+    char hostname[64];
+    char device_name[96];
+    char device_identity[48]; /* equal for ranks on one GPU; empty for a CPU */
+    int device_index;
+    char cores[64]; /* those it is bound to: "0-3,8" */
+    int threads;
+    bool shares_device;
+    bool shares_cores; /* the ranks that may use its cores have more threads than there are cores */
+    bool has_infiniband;
+    char versions[256];
+    char transport[64]; /* "NCCL P2P", "NCCL NET/Socket", "MPI shared memory", "MPI tcp", "none" */
+    char comm_settings[512]; /* the NCCL_* environment, separated by spaces */
+    int clock_mhz;           /* these are read at the last step; 0 or empty where unknown */
+    int max_clock_mhz;
+    char throttle_reasons[96];
+    int64_t peak_memory_bytes;
+    int64_t clock_offset_ns; /* add to a stamp to get rank 0's host clock */
+} RankFacts;
+
+typedef struct PassFacts {
+    double flops; /* per step and rank */
+    double bytes;
+    char engine[64]; /* empty if the layer does nothing of its own in this pass */
+    char fused[160]; /* other layers whose work is inside this time: "bn1, relu1" */
+    bool tensor_cores;
+} PassFacts;
+
+typedef struct LayerFacts {
+    char name[64];
+    char type[24];
+    char shape[128]; /* "3x32x32 -> 16x32x32, 3x3" */
+    Precision precision;
+    bool is_product;        /* a convolution or a linear layer */
+    int64_t input_channels; /* per group, for products */
+    int64_t output_channels;
+    int64_t parameters;
+    PassFacts passes[PASS_COUNT];
+} LayerFacts;
+
+typedef struct BucketFacts {
+    int64_t bytes;   /* on the wire */
+    int first_layer; /* the earliest layer in it, whose gradient comes last */
+    int last_layer;
+} BucketFacts;
+
+typedef struct Setting {
+    const char *key; /* dotted */
+    const char *value;
+} Setting;
+
+typedef struct RunFacts {
+    const char *version;
+    const char *name; /* the config's, or a variant's */
+    const char *model;
+    const char *data;
+    const char *device; /* "cuda" or "cpu" */
+    const char *comm;   /* "nccl", "mpi", "mpi-staged" or "none" */
+    Precision precision;
+    NumberType wire_type;
+    int64_t parameters;
+    int world_size;
+    int sync_bn_ranks; /* consecutive ranks that share statistics; 1: local */
+    int batch_per_rank;
+    int64_t global_batch;
+    int64_t first_step; /* steps done before this launch; above 0 the folder's records continue */
+    int64_t total_steps;
+    bool overlap;
+    bool has_tensor_cores;
+    bool streams_data;        /* through the loader, not resident */
+    const char *eager_reason; /* why the step is not one graph; NULL if it is, and on a CPU */
+    int host_syncs_per_step;
+    int launches_per_step;
+    const char *injected; /* a sentence that every report repeats; NULL without faults */
+
+    TimingDetail detail; /* TIMING_OFF: no spans, only the host's figures */
+    int warmup_steps;
+    int trace_steps;
+    int record_every;
+    int stamp_count;
+    double stamp_cost_ms; /* measured, for one; the report states the overhead from it */
+    const Span *spans;
+    int span_count;
+    /* For an eager GPU run, world_size x span_count: each work span's time when replayed from a
+     * graph. What a span takes beyond it is HOST, marked as an estimate. Otherwise NULL. */
+    const double *busy_ms;
+
+    double setup_s; /* from the start to the first step, tuning included */
+    double tuning_s;
+    double peak_tflops[PRECISION_COUNT]; /* measured with layer timing; otherwise 0 */
+    double peak_gigabytes_per_s;
+
+    const RankFacts *ranks;
+    const LayerFacts *layers;
+    int layer_count;
+    const BucketFacts *buckets;
+    int bucket_count;
+    const Setting *settings; /* the resolved config, for display and comparison only */
+    int setting_count;
+} RunFacts;
+
+#endif

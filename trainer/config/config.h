@@ -1,0 +1,202 @@
+/* The config: one struct, filled from defaults, a YAML file and `key=value` overrides through one
+ * table of keys. Fields are named as their keys; the table holds defaults, ranges and help. */
+#ifndef AMPTRAIN_TRAINER_CONFIG_CONFIG_H
+#define AMPTRAIN_TRAINER_CONFIG_CONFIG_H
+
+#include "core/phase.h"
+#include "data/dataset.h"
+#include "device/device.h"
+#include "models/graph.h"
+#include "profile/records.h"
+
+enum { CONFIG_MAX_LIST = 64 };
+
+typedef struct IntegerList {
+    int count;
+    int64_t values[CONFIG_MAX_LIST]; /* also holds lists of enum values */
+} IntegerList;
+
+typedef struct NumberList {
+    int count;
+    double values[CONFIG_MAX_LIST];
+} NumberList;
+
+typedef enum AugmentKind { AUGMENT_CROP, AUGMENT_FLIP, AUGMENT_RESIZED_CROP } AugmentKind;
+typedef enum Residency { RESIDENT_AUTO, RESIDENT_NO, RESIDENT_YES } Residency;
+typedef enum AmpLevel { AMP_O1, AMP_O2, AMP_O3 } AmpLevel;
+typedef enum LossScaleMode { LOSS_SCALE_AUTO, LOSS_SCALE_DYNAMIC, LOSS_SCALE_FIXED } LossScaleMode;
+typedef enum OverflowCheck { CHECK_ON_DEVICE, CHECK_ON_HOST, CHECK_PER_TENSOR } OverflowCheck;
+typedef enum CommChoice { COMM_CHOICE_AUTO, COMM_CHOICE_NCCL, COMM_CHOICE_MPI } CommChoice;
+typedef enum WireChoice { WIRE_AUTO, WIRE_FP16, WIRE_BF16, WIRE_FP32 } WireChoice;
+typedef enum KernelChoice { KERNELS_AUTO, KERNELS_LIBRARY } KernelChoice;
+
+typedef struct LossScale {
+    LossScaleMode mode;
+    double value; /* when fixed */
+} LossScale;
+
+typedef struct ModelConfig {
+    char *name; /* NULL with `layers`; setting one clears the other */
+    LayerSpec *layers;
+    int layer_count;
+    int classes; /* 0: from the data */
+    ShortcutKind shortcut;
+    double dropout;
+    bool sync_bn;
+    int sync_bn_ranks; /* 0: all */
+    char *weights;
+} ModelConfig;
+
+typedef struct DataConfig {
+    IntegerList name; /* DataFormat */
+    char *path;
+    IntegerList shape;
+    int batch_per_rank;   /* of one forward pass; 0 when global_batch is set */
+    int64_t global_batch; /* batch_per_rank x ranks x accumulate; 0 when batch_per_rank is set */
+    bool shuffle;
+    IntegerList augment; /* AugmentKind */
+    int crop_padding;
+    NumberList mean;
+    NumberList std;
+    int64_t train_samples; /* 0: all, or synthetic data's default */
+    int64_t test_samples;
+    int workers; /* 0: by the cores this rank has */
+    Residency resident;
+} DataConfig;
+
+typedef struct TrainConfig {
+    int64_t steps;      /* -1 when epochs is set */
+    int64_t epochs;     /* -1 when steps is set */
+    double max_minutes; /* 0: no limit */
+    int accumulate;
+    int64_t seed;
+    bool deterministic;
+    double label_smoothing;
+    bool evaluate;          /* at the end */
+    int64_t evaluate_every; /* steps; 0: only at the end */
+    int64_t checkpoint_every;
+    int keep_checkpoints;
+    char *resume; /* a run folder, a checkpoint file, "auto" or NULL */
+} TrainConfig;
+
+typedef struct OptimizerConfig {
+    OptimizerKind name;
+    double lr;
+    double momentum;
+    bool nesterov;
+    double weight_decay;
+    NumberList betas; /* two */
+    double eps;
+    double clip_norm; /* 0: none */
+    ScheduleKind schedule;
+    int64_t warmup_steps;
+    IntegerList milestones; /* in the unit of the run's length: steps or epochs */
+    double gamma;
+} OptimizerConfig;
+
+typedef struct AmpConfig {
+    Precision precision;
+    AmpLevel level;
+    LossScale loss_scale;
+    double initial_scale;
+    double min_scale;
+    int growth_interval;
+    OverflowCheck overflow_check;
+    LayerPrecision *layer_precision; /* a mapping from layer name to precision */
+    int layer_precision_count;
+} AmpConfig;
+
+typedef struct CommConfig {
+    CommChoice backend;
+    WireChoice dtype;
+    double bucket_mib;
+    bool overlap;
+    bool enabled; /* false: no collectives at all, so ranks drift apart; for measuring only */
+    double timeout_s;
+} CommConfig;
+
+typedef struct ExecConfig {
+    DeviceKind device;
+    bool graph;
+    bool fuse;
+    bool autotune;
+    KernelChoice kernels;
+    Layout layout;
+    bool tensor_cores;
+    bool side_stream; /* weight gradients run beside the next input gradient */
+    int threads;      /* CPU back end; 0: this rank's share of its cores */
+} ExecConfig;
+
+typedef struct TimingConfig {
+    TimingDetail detail;
+    bool sync;
+    int warmup_steps;
+    int trace_steps;
+    int record_every;
+} TimingConfig;
+
+typedef struct InjectConfig {
+    int rank; /* -1: all */
+    Phase phase;
+    double delay_ms;
+    double launch_us;
+    int64_t overflow_step; /* 0: never */
+} InjectConfig;
+
+typedef struct OutputConfig {
+    char *dir; /* NULL: runs/NAME-TIMESTAMP */
+    bool save_weights;
+    bool tensorboard;
+} OutputConfig;
+
+typedef struct Config {
+    char name[128]; /* the file's, without folder and extension */
+    ModelConfig model;
+    DataConfig data;
+    TrainConfig train;
+    OptimizerConfig optimizer;
+    AmpConfig amp;
+    CommConfig comm;
+    ExecConfig exec;
+    TimingConfig timing;
+    InjectConfig inject;
+    OutputConfig output;
+    struct ConfigOrigins *origins; /* where each value came from, and the variants */
+} Config;
+
+/* Reads the file, applies the overrides in order and checks the keys against each other. An error
+ * names the file and line, or the override. Free the config even after an error. */
+Status config_load(const char *path, const char *const *overrides, int override_count,
+                   Config *config);
+/* The same from text in memory; `path` is only a name. */
+Status config_parse(const char *path, const char *text, size_t size, const char *const *overrides,
+                    int override_count, Config *config);
+/* A deep copy with further overrides, checked again. */
+Status config_derive(const Config *base, const char *const *overrides, int override_count,
+                     Config *config);
+void config_free(Config *config); /* accepts {0} */
+
+/* The file's `variants`, in order, each as overrides for config_derive(). */
+typedef struct Variant {
+    const char *name;
+    const char *const *overrides;
+    int override_count;
+} Variant;
+
+const Variant *config_list_variants(const Config *config, int *count);
+
+/* For errors found later: puts "FILE:LINE: KEY" or the override that set `key` before the message,
+ * unless `status` is STATUS_OK. Returns `status`. */
+Status config_blame(const Config *config, const char *key, Status status);
+/* Whether the file or an override gave the key a value other than its default. */
+bool config_is_changed(const Config *config, const char *key);
+
+/* Every key with its value, as YAML that gives the same config again. It leaves out output.dir,
+ * train.resume and the variants, and makes paths absolute. */
+Status config_write_yaml(const Config *config, Text *yaml);
+/* The same keys as dotted pairs, in one allocation: free `*settings`. */
+Status config_list_settings(const Config *config, Setting **settings, int *count);
+/* One line per key, for --help. */
+void config_write_help(Text *help);
+
+#endif
