@@ -130,6 +130,7 @@ typedef struct RunFacts {
     int warmup_steps;
     int trace_steps;
     int record_every;
+    bool tensorboard; /* write its event file */
     int stamp_count;
     double stamp_cost_ms; /* measured, for one; the report states the overhead from it */
     const Span *spans;
