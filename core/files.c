@@ -1,0 +1,184 @@
+#include "core/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/memory.h"
+#include "core/text.h"
+
+Status files_format_path(char path[PATH_SIZE], const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_SIZE, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_SIZE) {
+        return BAD_INPUT("%.80s...: the path is longer than %d bytes", path, PATH_SIZE - 1);
+    }
+    return STATUS_OK;
+}
+
+bool files_find_cache_folder(char path[PATH_SIZE]) {
+    const char *cache = getenv("XDG_CACHE_HOME");
+    if (cache != NULL && cache[0] != '\0') {
+        return files_format_path(path, "%s/amptrain", cache) == STATUS_OK;
+    }
+    const char *home = getenv("HOME");
+    return home != NULL && home[0] != '\0' &&
+           files_format_path(path, "%s/.cache/amptrain", home) == STATUS_OK;
+}
+
+bool files_is_file(const char *path) {
+    struct stat details;
+    return stat(path, &details) == 0 && S_ISREG(details.st_mode);
+}
+
+bool files_is_folder(const char *path) {
+    struct stat details;
+    return stat(path, &details) == 0 && S_ISDIR(details.st_mode);
+}
+
+Status files_make_folders(const char *path) {
+    char partial[PATH_SIZE];
+    TRY(files_format_path(partial, "%s/", path));
+    for (char *slash = strchr(partial + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) != 0) {
+            int reason = errno;
+            if (!files_is_folder(partial)) {
+                return FAILURE("%s: cannot create the folder: %s", partial, strerror(reason));
+            }
+        }
+        *slash = '/';
+    }
+    return STATUS_OK;
+}
+
+/* Reads to the end and does not ask for the size, so that pipes work too. */
+static Status read_stream(FILE *stream, const char *path, size_t limit, Text *text) {
+    char block[65536];
+    size_t count = 0;
+    text_append(text, "%s", "");
+    while ((count = fread(block, 1, sizeof block, stream)) > 0) {
+        if (count > limit - text->length) {
+            return BAD_INPUT("%s: the file is larger than the limit of %s", path,
+                             text_bytes((double)limit).characters);
+        }
+        text_append_bytes(text, block, count);
+        TRY(text_check(text));
+    }
+    if (ferror(stream)) {
+        return BAD_INPUT("%s: cannot read: %s", path, strerror(errno));
+    }
+    return text_check(text);
+}
+
+Status files_read(const char *path, size_t limit, char **contents, size_t *size) {
+    *contents = NULL;
+    *size = 0;
+    FILE *stream = fopen(path, "rbe");
+    if (stream == NULL) {
+        return BAD_INPUT("%s: cannot open: %s", path, strerror(errno));
+    }
+    Text text = {0};
+    Status status = read_stream(stream, path, limit, &text);
+    (void)fclose(stream);
+    if (status != STATUS_OK) {
+        text_free(&text);
+    }
+    *contents = text.characters;
+    *size = text.length;
+    return status;
+}
+
+static Status map_descriptor(int descriptor, const char *path, MappedFile *file) {
+    struct stat details;
+    if (fstat(descriptor, &details) != 0) {
+        return BAD_INPUT("%s: cannot read: %s", path, strerror(errno));
+    }
+    if (!S_ISREG(details.st_mode)) {
+        return BAD_INPUT("%s: not a regular file", path);
+    }
+    if (details.st_size > 0) {
+        void *bytes = mmap(NULL, (size_t)details.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (bytes == MAP_FAILED) {
+            return FAILURE("%s: cannot map: %s", path, strerror(errno));
+        }
+        *file = (MappedFile){bytes, (size_t)details.st_size};
+    }
+    return STATUS_OK;
+}
+
+Status files_map(const char *path, MappedFile *file) {
+    *file = (MappedFile){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return BAD_INPUT("%s: cannot open: %s", path, strerror(errno));
+    }
+    Status status = map_descriptor(descriptor, path, file);
+    (void)close(descriptor);
+    return status;
+}
+
+void files_unmap(MappedFile *file) {
+    if (file->bytes != NULL) {
+        (void)munmap((void *)file->bytes, file->size);
+    }
+    *file = (MappedFile){0};
+}
+
+static Status fail_to_write(const char *path) {
+    return FAILURE("%s: cannot write: %s", path, strerror(errno));
+}
+
+Status files_begin_atomic(const char *path, AtomicFile *file) {
+    file->stream = NULL;
+    TRY(files_format_path(file->path, "%s", path));
+    TRY(files_format_path(file->temporary_path, "%s.%d.tmp", path, (int)getpid()));
+    file->stream = fopen(file->temporary_path, "wbe");
+    return file->stream != NULL ? STATUS_OK : fail_to_write(path);
+}
+
+/* Makes the rename itself last. Some file systems cannot, and the file is whole either way. */
+static void sync_parent_folder(const char *path) {
+    char copy[PATH_SIZE];
+    TEXT_SET(copy, "%s", path);
+    int descriptor = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor >= 0) {
+        (void)fsync(descriptor);
+        (void)close(descriptor);
+    }
+}
+
+Status files_end_atomic(AtomicFile *file, Status written) {
+    Status status = written;
+    if (status == STATUS_OK &&
+        (fflush(file->stream) != 0 || ferror(file->stream) || fsync(fileno(file->stream)) != 0)) {
+        status = fail_to_write(file->path);
+    }
+    if (fclose(file->stream) != 0 && status == STATUS_OK) {
+        status = fail_to_write(file->path);
+    }
+    file->stream = NULL;
+    if (status == STATUS_OK && rename(file->temporary_path, file->path) != 0) {
+        status = fail_to_write(file->path);
+    }
+    if (status == STATUS_OK) {
+        sync_parent_folder(file->path);
+    } else {
+        (void)unlink(file->temporary_path);
+    }
+    return status;
+}
+
+Status files_write_atomic(const char *path, const void *contents, size_t size) {
+    AtomicFile file;
+    TRY(files_begin_atomic(path, &file));
+    bool whole = size == 0 || fwrite(contents, 1, size, file.stream) == size;
+    return files_end_atomic(&file, whole ? STATUS_OK : fail_to_write(path));
+}

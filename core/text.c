@@ -1,0 +1,114 @@
+#include "core/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/memory.h"
+
+static bool make_room(Text *text, size_t count) {
+    size_t needed = text->length + count + 1;
+    if (!text->failed && needed > text->capacity) {
+        char *grown = realloc(text->characters, 2 * needed);
+        if (grown == NULL) {
+            text->failed = true;
+        } else {
+            text->characters = grown;
+            text->capacity = 2 * needed;
+        }
+    }
+    return !text->failed;
+}
+
+void text_append(Text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int count = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    text->failed |= count < 0;
+    if (count >= 0 && make_room(text, (size_t)count)) {
+        va_start(arguments, format);
+        (void)vsnprintf(text->characters + text->length, (size_t)count + 1, format, arguments);
+        va_end(arguments);
+        text->length += (size_t)count;
+    }
+}
+
+void text_append_bytes(Text *text, const void *bytes, size_t count) {
+    if (count > 0 && make_room(text, count)) {
+        memcpy(text->characters + text->length, bytes, count);
+        text->length += count;
+        text->characters[text->length] = '\0';
+    }
+}
+
+Status text_check(const Text *text) {
+    return text->failed ? FAILURE("out of memory while building text") : STATUS_OK;
+}
+
+const char *text_string(const Text *text) {
+    return text->characters != NULL ? text->characters : "";
+}
+
+void text_free(Text *text) {
+    free(text->characters);
+    *text = (Text){0};
+}
+
+void text_format(char *buffer, size_t size, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(buffer, size, format, arguments);
+    va_end(arguments);
+}
+
+Label text_count(int64_t value) {
+    char digits[24];
+    TEXT_SET(digits, "%" PRId64, value);
+    Label label = {0};
+    size_t count = strlen(digits);
+    for (size_t i = 0, length = 0; i < count; i++) {
+        if (i > 0 && digits[i - 1] != '-' && (count - i) % 3 == 0) {
+            label.characters[length++] = ',';
+        }
+        label.characters[length++] = digits[i];
+    }
+    return label;
+}
+
+Label text_bytes(double bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    int unit = 0;
+    while (bytes >= 1024 && unit + 1 < COUNT_OF(units)) {
+        bytes /= 1024;
+        unit++;
+    }
+    Label label;
+    TEXT_SET(label.characters, "%.*f %s", unit == 0 ? 0 : 1, bytes, units[unit]);
+    return label;
+}
+
+int text_distance(const char *left, const char *right) {
+    enum { LONGEST = 128 }; /* nothing longer is a near miss of a name */
+    int rows = (int)strnlen(left, LONGEST);
+    int columns = (int)strnlen(right, LONGEST);
+    int distances[LONGEST + 1] = {0};
+    for (int column = 0; column <= columns; column++) {
+        distances[column] = column;
+    }
+    for (int row = 1; row <= rows; row++) {
+        int diagonal = distances[0];
+        distances[0] = row;
+        for (int column = 1; column <= columns; column++) {
+            bool same =
+                tolower((unsigned char)left[row - 1]) == tolower((unsigned char)right[column - 1]);
+            int replaced = diagonal + (same ? 0 : 1);
+            int shifted = MINIMUM(distances[column], distances[column - 1]) + 1;
+            diagonal = distances[column];
+            distances[column] = MINIMUM(replaced, shifted);
+        }
+    }
+    return distances[columns];
+}
