@@ -8,8 +8,8 @@
 static char scratch_folder[PATH_SIZE];
 
 void support_check_contains(const char *text, const char *words, const char *file, int line) {
-    if (strstr(text, words) == NULL) {
-        print_error("expected \"%s\" in: %s\n", words, text);
+    if (text == NULL || strstr(text, words) == NULL) {
+        print_error("expected \"%s\" in: %s\n", words, text != NULL ? text : "nothing");
         _fail(file, line);
     }
 }
