@@ -1,0 +1,253 @@
+/* Takes the first of the configured sets that is present, and does what all formats have in common:
+ * checks of the settings, normalization, the fingerprint and reads from memory. */
+#include "data/dataset.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+#include "data/reader.h"
+
+static const struct {
+    const char *name;
+    const DataReader *reader;
+} formats[DATA_FORMAT_COUNT] = {
+    [DATA_CIFAR10] = {"cifar10", &cifar_reader},
+    [DATA_CIFAR100] = {"cifar100", &cifar_reader},
+    [DATA_MNIST] = {"mnist", &mnist_reader},
+    [DATA_FASHION_MNIST] = {"fashion-mnist", &mnist_reader},
+    [DATA_NPZ] = {"npz", NULL},
+    [DATA_NPY] = {"npy", NULL},
+    [DATA_FOLDER] = {"folder", NULL},
+    [DATA_SYNTHETIC] = {"synthetic", &synthetic_reader},
+};
+
+const char *data_format_name(DataFormat format) {
+    return formats[format].name;
+}
+
+size_t dataset_sample_bytes(const Dataset *dataset) {
+    return (size_t)shape_elements(&dataset->sample) * number_size(dataset->type);
+}
+
+static Status check_sizes(const char *what, const int64_t *sizes, int count) {
+    int64_t elements = 1;
+    for (int i = 0; i < count; i++) {
+        if (sizes[i] < 1) {
+            return BAD_INPUT("%s has a size of %lld", what, (long long)sizes[i]);
+        }
+        if (!memory_multiply(elements, sizes[i], &elements) || elements > TENSOR_MAX_ELEMENTS) {
+            return BAD_INPUT("%s has more than %s elements, the limit for one sample", what,
+                             text_count(TENSOR_MAX_ELEMENTS).characters);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status check_settings(const DataSettings *settings) {
+    if (settings->format_count < 1) {
+        return BAD_INPUT("data.name names no data set");
+    }
+    if (settings->shape_count != 0 && settings->shape_count != 3 && settings->shape_count != 4) {
+        return BAD_INPUT("data.shape needs the channels and then two or three sizes");
+    }
+    if (settings->classes > DATA_MAX_CLASSES) {
+        return BAD_INPUT("model.classes is %d; the limit is %d", settings->classes,
+                         DATA_MAX_CLASSES);
+    }
+    return check_sizes("data.shape", settings->shape, settings->shape_count);
+}
+
+static Status create_source(const DataSettings *settings, Dataset *dataset) {
+    *dataset = (Dataset){.type = NUMBER_UINT8, .label = {1, 1, {1, 1, 1}}};
+    TRY(check_settings(settings));
+    TRY(ALLOCATE(dataset->source, 1));
+    DataSource *source = dataset->source;
+    source->settings = *settings;
+    source->settings.path = NULL;
+    source->usual = (Normalization){{0, 0, 0}, {1, 1, 1}};
+    if (settings->path != NULL && settings->path[0] != '\0') {
+        TRY(files_format_path(source->path, "%s", settings->path));
+        source->settings.path = source->path;
+    }
+    return STATUS_OK;
+}
+
+static void choose_format(Dataset *dataset, DataFormat format) {
+    dataset->format = format;
+    dataset->location[0] = '\0';
+    dataset->source->reader = formats[format].reader;
+}
+
+static Status find_first_present(Dataset *dataset, bool *found, Text *missing) {
+    const DataSettings *settings = &dataset->source->settings;
+    for (int i = 0; i < settings->format_count && !*found; i++) {
+        choose_format(dataset, settings->formats[i]);
+        if (dataset->source->reader == NULL) {
+            return BAD_INPUT("this build cannot read %s", data_format_name(dataset->format));
+        }
+        text_append(missing, "%s", i > 0 ? "\n" : "");
+        TRY(dataset->source->reader->find(dataset, found, missing));
+    }
+    return text_check(missing);
+}
+
+static Status check_value_count(const char *key, int count, int64_t channels) {
+    if (count > 1 && count != channels) {
+        return BAD_INPUT("%s has %d values, but the samples have %lld channel%s: give one value, "
+                         "or one for each",
+                         key, count, (long long)channels, channels == 1 ? "" : "s");
+    }
+    return STATUS_OK;
+}
+
+static double channel_value(const double *given, int count, const double *usual, int64_t channel) {
+    return count > 0 ? given[MINIMUM(channel, count - 1)]
+                     : usual[MINIMUM(channel, DATA_USUAL_CHANNELS - 1)];
+}
+
+static Status set_normalization(Dataset *dataset) {
+    const DataSettings *settings = &dataset->source->settings;
+    const Normalization *usual = &dataset->source->usual;
+    int64_t channels = dataset->sample.channels;
+    TRY(check_value_count("data.mean", settings->mean_count, channels));
+    TRY(check_value_count("data.std", settings->deviation_count, channels));
+    TRY(ALLOCATE(dataset->scale, channels));
+    TRY(ALLOCATE(dataset->shift, channels));
+    double range = dataset->type == NUMBER_UINT8 ? 255 : 1;
+    for (int64_t c = 0; c < channels; c++) {
+        double mean = channel_value(settings->mean, settings->mean_count, usual->mean, c);
+        double deviation =
+            channel_value(settings->deviation, settings->deviation_count, usual->deviation, c);
+        if (!(deviation > 0)) {
+            return BAD_INPUT("data.std must be positive, not %g", deviation);
+        }
+        dataset->scale[c] = (float)(1 / (range * deviation));
+        dataset->shift[c] = (float)(-mean / deviation);
+    }
+    return STATUS_OK;
+}
+
+static Status finish_description(Dataset *dataset) {
+    const DataSettings *settings = &dataset->source->settings;
+    /* In a list, data.shape is meant for the sets that have no shape of their own. */
+    if (settings->format_count == 1 &&
+        !reader_shape_agrees(settings, &dataset->sample, dataset->spatial_axes)) {
+        return BAD_INPUT("data.shape contradicts %s, whose samples are %s; remove it, or use "
+                         "data.name=synthetic for that shape",
+                         data_format_name(dataset->format),
+                         shape_describe(&dataset->sample, dataset->spatial_axes).characters);
+    }
+    const int64_t figures[] = {dataset->format, dataset->type, dataset->classes,
+                               dataset->splits[SPLIT_TRAIN].count,
+                               dataset->splits[SPLIT_TEST].count};
+    reader_add_fingerprint(dataset, figures, sizeof figures);
+    reader_add_fingerprint(dataset, &dataset->sample, sizeof dataset->sample);
+    return set_normalization(dataset);
+}
+
+static Status open_or_assume(const DataSettings *settings, bool may_be_absent, Dataset *dataset) {
+    TRY(create_source(settings, dataset));
+    bool found = false;
+    Text missing = {0};
+    Status status = find_first_present(dataset, &found, &missing);
+    if (status == STATUS_OK && !found && !may_be_absent) {
+        status = BAD_INPUT("%s", text_string(&missing));
+    }
+    text_free(&missing);
+    TRY(status);
+    if (!found) {
+        choose_format(dataset, settings->formats[0]);
+    }
+    const DataReader *reader = dataset->source->reader;
+    TRY(found ? reader->open(dataset) : reader->assume(dataset));
+    return finish_description(dataset);
+}
+
+Status dataset_open(const DataSettings *settings, Dataset *dataset) {
+    TRY(open_or_assume(settings, false, dataset));
+    dataset->source->opened = true;
+    return STATUS_OK;
+}
+
+Status dataset_describe(const DataSettings *settings, Dataset *dataset) {
+    return open_or_assume(settings, true, dataset);
+}
+
+static Label describe_labels(const Shape *label, int spatial_axes) {
+    Label words = {"one label per sample"};
+    if (shape_positions(label) > 1) {
+        TEXT_SET(words.characters, "labels per position, %.60s",
+                 shape_describe(label, spatial_axes).characters);
+    }
+    return words;
+}
+
+static size_t label_bytes(const Dataset *dataset) {
+    return (size_t)shape_positions(&dataset->label) * sizeof(int32_t);
+}
+
+Status dataset_load(Dataset *dataset, const Shape *label) {
+    DataSource *source = dataset->source;
+    if (source == NULL || !source->opened) {
+        return FAILURE("a data set must be opened before it is loaded");
+    }
+    Shape wanted = *label;
+    wanted.batch = wanted.channels = 1;
+    TRY(check_sizes("the model's output", wanted.size, AXIS_COUNT));
+    if (shape_equals(&wanted, &dataset->label)) {
+        if (source->loaded) {
+            return STATUS_OK;
+        }
+    } else if (dataset->format != DATA_SYNTHETIC) {
+        return BAD_INPUT("%s has %s, but the model needs %s", dataset->location,
+                         describe_labels(&dataset->label, dataset->spatial_axes).characters,
+                         describe_labels(&wanted, dataset->spatial_axes).characters);
+    }
+    dataset->label = wanted;
+    source->loaded = false;
+    TRY(source->reader->load(dataset));
+    source->loaded = true;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        size_t count = (size_t)dataset->splits[split].count;
+        if (source->samples[split] != NULL) {
+            reader_add_fingerprint(dataset, source->samples[split],
+                                   count * dataset_sample_bytes(dataset));
+        }
+        if (source->labels[split] != NULL) {
+            reader_add_fingerprint(dataset, source->labels[split], count * label_bytes(dataset));
+        }
+    }
+    return STATUS_OK;
+}
+
+Status dataset_read(const Dataset *dataset, Split split, int64_t index, int64_t epoch, void *sample,
+                    int32_t *labels) {
+    const DataSplit *part = &dataset->splits[split];
+    if (dataset->source == NULL || !dataset->source->loaded || index < 0 || index >= part->count) {
+        return FAILURE("sample %lld is not in the loaded data set", (long long)index);
+    }
+    if (part->samples == NULL) {
+        return dataset->source->reader->read(dataset, split, index, epoch, sample, labels);
+    }
+    size_t size = dataset_sample_bytes(dataset);
+    memcpy(sample, (const char *)part->samples + (size_t)index * size, size);
+    memcpy(labels, part->labels + index * shape_positions(&dataset->label), label_bytes(dataset));
+    return STATUS_OK;
+}
+
+void dataset_close(Dataset *dataset) {
+    DataSource *source = dataset->source;
+    if (source != NULL) {
+        if (source->state != NULL) {
+            source->reader->close(source->state);
+        }
+        for (int split = 0; split < SPLIT_COUNT; split++) {
+            free(source->samples[split]);
+            free(source->labels[split]);
+        }
+    }
+    free(source);
+    free(dataset->scale);
+    free(dataset->shift);
+    *dataset = (Dataset){0};
+}
