@@ -1,0 +1,226 @@
+/* The graph builder: connects a list of layers by name, infers each one's shape, and checks the
+ * model as a whole. The zoo's models and a user's take the same path. */
+#include "models/graph.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "models/layer_types.h"
+#include "models/parameters.h"
+#include "models/shapes.h"
+#include "models/zoo.h"
+
+static Status blame_layer(Status status, const LayerSpec *spec, const Layer *layer) {
+    return status_add_context(status, "%s%slayer \"%s\"", spec->place,
+                              spec->place[0] != '\0' ? ": " : "", layer->name);
+}
+
+/* The index of a name among layers [first, end), or -1. */
+static int find_layer(const Graph *graph, int first, int end, const char *name) {
+    for (int i = first; i < end; i++) {
+        if (strcmp(graph->layers[i].name, name) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+static const char *nearest_layer(const Graph *graph, int first, int end, const char *name) {
+    const char *nearest = "";
+    int shortest = INT_MAX;
+    for (int i = first; i < end; i++) {
+        int distance = text_distance(name, graph->layers[i].name);
+        if (distance < shortest) {
+            shortest = distance;
+            nearest = graph->layers[i].name;
+        }
+    }
+    return nearest;
+}
+
+static Status set_input(const ModelSettings *settings, Layer *layer) {
+    int axes = settings->spatial_axes;
+    if (axes != 0 && axes != 2 && axes != 3) {
+        return BAD_INPUT("the data has %d spatial axes; a model takes 2 or 3", axes);
+    }
+    *layer = (Layer){.type = LAYER_INPUT,
+                     .name = "input",
+                     .output = settings->input,
+                     .spatial_axes = axes,
+                     .groups = 1,
+                     .weight = -1,
+                     .bias = -1};
+    layer->output.batch = 1;
+    for (int axis = 0; axis < AXIS_COUNT - axes; axis++) {
+        layer->output.size[axis] = 1;
+    }
+    return shapes_check_size(&layer->output, "one input sample");
+}
+
+static void start_layer(const LayerSpec *spec, int index, Layer *layer) {
+    *layer = (Layer){.type = spec->type,
+                     .has_precision = spec->has_precision,
+                     .precision = spec->precision,
+                     .weight = -1,
+                     .bias = -1};
+    if (spec->name[0] != '\0') {
+        TEXT_SET(layer->name, "%s", spec->name);
+    } else {
+        TEXT_SET(layer->name, "%s_%d", layer_type_name(spec->type), index);
+    }
+}
+
+static Status connect_inputs(const LayerSpec *spec, Graph *graph, int index) {
+    Layer *layer = &graph->layers[index];
+    layer->input_count = MAXIMUM(spec->input_count, 1);
+    layer->inputs[0] = index - 1;
+    for (int i = 0; i < spec->input_count; i++) {
+        const char *name = spec->inputs[i];
+        layer->inputs[i] = find_layer(graph, 0, graph->layer_count, name);
+        if (layer->inputs[i] < 0) {
+            return BAD_INPUT("unknown input \"%s\"; did you mean \"%s\"?", name,
+                             nearest_layer(graph, 0, index, name));
+        }
+        if (layer->inputs[i] >= index) {
+            return BAD_INPUT("the input \"%s\" must come before the layer that reads it", name);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status add_layer(const LayerSpec *spec, InitializerStyle style, Graph *graph, int index) {
+    Layer *layer = &graph->layers[index];
+    int namesake = find_layer(graph, 0, index, layer->name);
+    if (namesake == 0) {
+        return BAD_INPUT("that name is taken by the model's input");
+    }
+    if (namesake > 0) {
+        return BAD_INPUT("duplicate name: layer number %d has it too", namesake);
+    }
+    TRY(layer_check_fields(spec));
+    TRY(connect_inputs(spec, graph, index));
+    TRY(shapes_infer_layer(spec, graph->layers, layer));
+    return parameters_add_layer(graph, index, spec->bias, style);
+}
+
+static Status add_layers(const ModelSettings *settings, InitializerStyle style, Graph *graph) {
+    int last_filter = 0;
+    /* All names come first, so that an input from further down is told apart from a typing slip. */
+    for (int i = 1; i < graph->layer_count; i++) {
+        start_layer(&settings->layers[i - 1], i, &graph->layers[i]);
+        last_filter = layer_has_filter(graph->layers[i].type) ? i : last_filter;
+    }
+    for (int i = 1; i < graph->layer_count; i++) {
+        LayerSpec spec = settings->layers[i - 1];
+        if (i == last_filter && spec.out == 0) {
+            spec.out = settings->classes;
+        }
+        TRY(blame_layer(add_layer(&spec, style, graph, i), &spec, &graph->layers[i]));
+    }
+    return STATUS_OK;
+}
+
+static Status check_all_used(const ModelSettings *settings, const Graph *graph) {
+    bool used[GRAPH_MAX_LAYERS + 1] = {false};
+    for (int i = 1; i < graph->layer_count; i++) {
+        for (int input = 0; input < graph->layers[i].input_count; input++) {
+            used[graph->layers[i].inputs[input]] = true;
+        }
+    }
+    for (int i = 1; i < graph->layer_count - 1; i++) {
+        if (!used[i]) {
+            return blame_layer(BAD_INPUT("unused: no later layer reads it; remove it, or name it "
+                                         "in a later layer's `input`"),
+                               &settings->layers[i - 1], &graph->layers[i]);
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Rules for the whole model, which are reported at its last layer. */
+static Status check_totals(const ModelSettings *settings, const Graph *graph) {
+    int64_t parameters = graph_count_parameters(graph);
+    int64_t outputs = graph->layers[graph->layer_count - 1].output.channels;
+    if (parameters == 0) {
+        return BAD_INPUT("the model ends with no parameters to train; add a conv or linear layer");
+    }
+    if (parameters > TENSOR_MAX_ELEMENTS || graph->running_count > TENSOR_MAX_ELEMENTS) {
+        return BAD_INPUT("the model ends with %s parameters; at most %s are supported",
+                         text_count(parameters).characters,
+                         text_count(TENSOR_MAX_ELEMENTS).characters);
+    }
+    if (outputs < settings->classes) {
+        return BAD_INPUT("the model ends with %" PRId64 " channels, fewer than the %d classes",
+                         outputs, settings->classes);
+    }
+    return STATUS_OK;
+}
+
+static Status apply_precisions(const ModelSettings *settings, Graph *graph) {
+    for (int i = 0; i < settings->precision_count; i++) {
+        const LayerPrecision *chosen = &settings->precisions[i];
+        int index = find_layer(graph, 1, graph->layer_count, chosen->layer);
+        if (index < 0) {
+            return BAD_INPUT(
+                "a precision is set for the unknown layer \"%s\"; did you mean \"%s\"?",
+                chosen->layer, nearest_layer(graph, 1, graph->layer_count, chosen->layer));
+        }
+        graph->layers[index].has_precision = true;
+        graph->layers[index].precision = chosen->precision;
+    }
+    return STATUS_OK;
+}
+
+static Status build_layers(const ModelSettings *settings, InitializerStyle style, Graph *graph) {
+    int count = settings->layer_count;
+    if (count < 1) {
+        return BAD_INPUT("the model has neither a name nor any layers");
+    }
+    if (count > GRAPH_MAX_LAYERS) {
+        const char *place = settings->layers[GRAPH_MAX_LAYERS].place;
+        return BAD_INPUT("%s%sthe model has %d layers; at most %d are supported", place,
+                         place[0] != '\0' ? ": " : "", count, GRAPH_MAX_LAYERS);
+    }
+    TRY(ALLOCATE(graph->layers, count + 1));
+    TRY(ALLOCATE(graph->parameters, 2 * count));
+    graph->layer_count = count + 1;
+    TRY(set_input(settings, &graph->layers[0]));
+    TRY(add_layers(settings, style, graph));
+    TRY(check_all_used(settings, graph));
+    TRY(blame_layer(check_totals(settings, graph), &settings->layers[count - 1],
+                    &graph->layers[count]));
+    return apply_precisions(settings, graph);
+}
+
+static Status build_from_zoo(const ModelSettings *settings, Graph *graph) {
+    LayerList list = {0};
+    Status status = zoo_list_layers(settings, &list);
+    if (status == STATUS_OK) {
+        ModelSettings listed = *settings;
+        listed.layers = list.layers;
+        listed.layer_count = list.count;
+        status = status_add_context(
+            build_layers(&listed, list.style, graph), "%s on a %s input", settings->name,
+            shape_describe(&settings->input, settings->spatial_axes).characters);
+    }
+    free(list.layers);
+    return status;
+}
+
+Status graph_build(const ModelSettings *settings, Graph *graph) {
+    *graph = (Graph){0};
+    Status status = settings->name != NULL ? build_from_zoo(settings, graph)
+                                           : build_layers(settings, STYLE_MODULE_DEFAULTS, graph);
+    if (status != STATUS_OK) {
+        graph_free(graph);
+    }
+    return status;
+}
+
+void graph_free(Graph *graph) {
+    free(graph->layers);
+    free(graph->parameters);
+    *graph = (Graph){0};
+}

@@ -1,0 +1,277 @@
+/* Shape inference. Every input has passed shapes_check_size() and every per-axis value is bounded,
+ * so the sums and products of two of them here fit in 64 bits. */
+#include "models/shapes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/memory.h"
+
+enum { AXIS_VALUE_LIMIT = 1 << 20 };
+
+static const char *const AXIS_NAMES[AXIS_COUNT] = {"depth", "height", "width"};
+static const Window POINT_WINDOW = {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
+
+static Label describe(const Layer *layer) {
+    return shape_describe(&layer->output, layer->spatial_axes);
+}
+
+Status shapes_check_size(const Shape *shape, const char *what) {
+    const int64_t factors[] = {shape->batch, shape->channels, shape->size[AXIS_DEPTH],
+                               shape->size[AXIS_HEIGHT], shape->size[AXIS_WIDTH]};
+    int64_t elements = 1;
+    for (int i = 0; i < COUNT_OF(factors); i++) {
+        if (factors[i] < 1) {
+            return BAD_INPUT("%s is empty", what);
+        }
+        if (!memory_multiply(elements, factors[i], &elements) || elements > TENSOR_MAX_ELEMENTS) {
+            return BAD_INPUT("%s has more than %s elements, the most that a tensor may have", what,
+                             text_count(TENSOR_MAX_ELEMENTS).characters);
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Overwrites the last `axes` defaults in `values` with what the user gave, if anything. */
+static Status read_axes(const char *field, const AxisValues *given, int axes, int minimum,
+                        int values[AXIS_COUNT]) {
+    if (given->count == 0) {
+        return STATUS_OK;
+    }
+    if (given->count != 1 && given->count != axes) {
+        return BAD_INPUT("`%s` has %d values but the input has %d spatial axes; give 1 or %d",
+                         field, given->count, axes, axes);
+    }
+    for (int i = 0; i < axes; i++) {
+        int value = given->values[given->count == 1 ? 0 : i];
+        if (value < minimum || value > AXIS_VALUE_LIMIT) {
+            return BAD_INPUT("`%s` must be from %d to %d, not %d", field, minimum, AXIS_VALUE_LIMIT,
+                             value);
+        }
+        values[AXIS_COUNT - axes + i] = value;
+    }
+    return STATUS_OK;
+}
+
+static Status read_window(const LayerSpec *spec, Layer *layer) {
+    Window *window = &layer->window;
+    int axes = layer->spatial_axes;
+    if (spec->kernel.count == 0) {
+        return BAD_INPUT("%s needs `kernel`", layer_type_name(spec->type));
+    }
+    TRY(read_axes("kernel", &spec->kernel, axes, 1, window->kernel));
+    if (spec->type == LAYER_MAXPOOL || spec->type == LAYER_AVGPOOL) {
+        memcpy(window->stride, window->kernel, sizeof window->stride);
+    }
+    TRY(read_axes("stride", &spec->stride, axes, 1, window->stride));
+    TRY(read_axes("padding", &spec->padding, axes, 0, window->padding));
+    return read_axes("dilation", &spec->dilation, axes, 1, window->dilation);
+}
+
+static int64_t window_span(const Window *window, int axis) {
+    return (int64_t)window->dilation[axis] * (window->kernel[axis] - 1) + 1;
+}
+
+static Status slide_window(const Layer *input, Layer *layer) {
+    const Window *window = &layer->window;
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        int64_t padded = input->output.size[axis] + 2 * (int64_t)window->padding[axis];
+        int64_t span = window_span(window, axis);
+        if (span > padded) {
+            return BAD_INPUT("the output vanishes: the kernel spans %" PRId64 " in %s, but the "
+                             "input (%s) has %" PRId64 " with its padding",
+                             span, AXIS_NAMES[axis], describe(input).characters, padded);
+        }
+        layer->output.size[axis] = (padded - span) / window->stride[axis] + 1;
+    }
+    return STATUS_OK;
+}
+
+static Status spread_window(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    const Window *window = &layer->window;
+    int extra[AXIS_COUNT] = {0};
+    TRY(read_axes("output_padding", &spec->output_padding, layer->spatial_axes, 0, extra));
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        if (extra[axis] >= window->stride[axis]) {
+            return BAD_INPUT("`output_padding` %d must be below the stride, %d, in %s", extra[axis],
+                             window->stride[axis], AXIS_NAMES[axis]);
+        }
+        int64_t full = (input->output.size[axis] - 1) * window->stride[axis] +
+                       window_span(window, axis) + extra[axis];
+        layer->output.size[axis] = full - 2 * (int64_t)window->padding[axis];
+        if (layer->output.size[axis] < 1) {
+            return BAD_INPUT("the output vanishes: `padding` %d crops all of its %s of %" PRId64,
+                             window->padding[axis], AXIS_NAMES[axis], full);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status read_out(const LayerSpec *spec, Layer *layer) {
+    if (spec->out < 1) {
+        return BAD_INPUT("%s needs `out`, a count of 1 or more", layer_type_name(spec->type));
+    }
+    layer->output.channels = spec->out;
+    return STATUS_OK;
+}
+
+static Status infer_convolution(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    TRY(read_out(spec, layer));
+    layer->groups = spec->groups == 0 ? 1 : spec->groups;
+    if (layer->groups < 1 || input->output.channels % layer->groups != 0 ||
+        spec->out % layer->groups != 0) {
+        return BAD_INPUT("`groups` %d must divide both the %" PRId64
+                         " input channels and the %d output channels",
+                         layer->groups, input->output.channels, spec->out);
+    }
+    TRY(read_window(spec, layer));
+    return spec->type == LAYER_CONV ? slide_window(input, layer)
+                                    : spread_window(spec, input, layer);
+}
+
+static Status infer_pool(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    const Window *window = &layer->window;
+    TRY(read_window(spec, layer));
+    TRY(slide_window(input, layer));
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        if (window->padding[axis] > window->kernel[axis] / 2) {
+            return BAD_INPUT("`padding` %d must be at most half the kernel, %d, in %s",
+                             window->padding[axis], window->kernel[axis], AXIS_NAMES[axis]);
+        }
+        /* Such a window would give minus infinity at every step. */
+        if (window->padding[axis] > 0 && window->dilation[axis] > input->output.size[axis]) {
+            return BAD_INPUT("with `dilation` %d the window sees only padding in %s",
+                             window->dilation[axis], AXIS_NAMES[axis]);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status infer_adaptive_pool(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    int size[AXIS_COUNT] = {1, 1, 1};
+    if (spec->size.count == 0) {
+        return BAD_INPUT("adaptive_avgpool needs `size`");
+    }
+    TRY(read_axes("size", &spec->size, input->spatial_axes, 1, size));
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        layer->output.size[axis] = size[axis];
+    }
+    return STATUS_OK;
+}
+
+static Status infer_upsample(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    const AxisValues twice = {1, {2}};
+    int scale[AXIS_COUNT] = {1, 1, 1};
+    TRY(read_axes("scale", spec->scale.count > 0 ? &spec->scale : &twice, input->spatial_axes, 1,
+                  scale));
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        layer->output.size[axis] *= scale[axis];
+    }
+    return STATUS_OK;
+}
+
+static Status infer_shortcut(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    if (spec->out != 0 && spec->out < input->output.channels) {
+        return BAD_INPUT("`out` %d is below the input's %" PRId64
+                         " channels; a shortcut can only add channels",
+                         spec->out, input->output.channels);
+    }
+    layer->output.channels = MAXIMUM(spec->out, input->output.channels);
+    TRY(read_axes("stride", &spec->stride, input->spatial_axes, 1, layer->window.stride));
+    return slide_window(input, layer);
+}
+
+static void drop_positions(Layer *layer, int64_t channels) {
+    layer->output = (Shape){1, channels, {1, 1, 1}};
+    layer->spatial_axes = 0;
+}
+
+static Status infer_spatial(const LayerSpec *spec, const Layer *input, Layer *layer) {
+    if (input->spatial_axes == 0) {
+        return BAD_INPUT("%s needs spatial axes, but \"%s\" gives a flat vector of %" PRId64,
+                         layer_type_name(spec->type), input->name, input->output.channels);
+    }
+    switch (spec->type) {
+    case LAYER_CONV:
+    case LAYER_CONV_TRANSPOSE:
+        return infer_convolution(spec, input, layer);
+    case LAYER_MAXPOOL:
+    case LAYER_AVGPOOL:
+        return infer_pool(spec, input, layer);
+    case LAYER_ADAPTIVE_AVGPOOL:
+        return infer_adaptive_pool(spec, input, layer);
+    case LAYER_UPSAMPLE:
+        return infer_upsample(spec, input, layer);
+    case LAYER_SHORTCUT:
+        return infer_shortcut(spec, input, layer);
+    case LAYER_GLOBAL_AVGPOOL:
+        drop_positions(layer, input->output.channels);
+        return STATUS_OK;
+    default:
+        return FAILURE("no shape rule for %s", layer_type_name(spec->type));
+    }
+}
+
+static Status infer_join(const Layer *layers, Layer *layer) {
+    const Layer *first = &layers[layer->inputs[0]];
+    bool concat = layer->type == LAYER_CONCAT;
+    for (int i = 1; i < layer->input_count; i++) {
+        const Layer *other = &layers[layer->inputs[i]];
+        Shape expected = first->output;
+        if (concat) {
+            expected.channels = other->output.channels;
+            layer->output.channels += other->output.channels;
+        }
+        if (other->spatial_axes != first->spatial_axes ||
+            !shape_equals(&other->output, &expected)) {
+            return BAD_INPUT("%s, but \"%s\" is %s and \"%s\" is %s",
+                             concat ? "concat needs equal spatial sizes" : "add needs equal shapes",
+                             first->name, describe(first).characters, other->name,
+                             describe(other).characters);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status infer_dropout(const LayerSpec *spec, Layer *layer) {
+    double probability = spec->has_probability ? spec->probability : 0.5;
+    /* The last test is for values that round to 1 in FP32. */
+    if (!(probability >= 0 && probability < 1 && (float)probability < 1)) {
+        return BAD_INPUT("the dropout probability must be at least 0 and below 1, not %g",
+                         probability);
+    }
+    layer->probability = (float)probability;
+    return STATUS_OK;
+}
+
+static Status infer_by_type(const LayerSpec *spec, const Layer *layers, Layer *layer) {
+    const Layer *input = &layers[layer->inputs[0]];
+    switch (spec->type) {
+    case LAYER_BATCHNORM:
+    case LAYER_RELU:
+        return STATUS_OK;
+    case LAYER_DROPOUT:
+        return infer_dropout(spec, layer);
+    case LAYER_ADD:
+    case LAYER_CONCAT:
+        return infer_join(layers, layer);
+    case LAYER_FLATTEN:
+        drop_positions(layer, shape_elements(&input->output));
+        return STATUS_OK;
+    case LAYER_LINEAR:
+        drop_positions(layer, 0);
+        return read_out(spec, layer);
+    default:
+        return infer_spatial(spec, input, layer);
+    }
+}
+
+Status shapes_infer_layer(const LayerSpec *spec, const Layer *layers, Layer *layer) {
+    const Layer *input = &layers[layer->inputs[0]];
+    layer->output = input->output;
+    layer->spatial_axes = input->spatial_axes;
+    layer->window = POINT_WINDOW;
+    layer->groups = 1;
+    TRY(infer_by_type(spec, layers, layer));
+    return shapes_check_size(&layer->output, "one sample's output");
+}
