@@ -17,6 +17,9 @@ typedef struct Checkpoint {
     StepState state; /* the fields that outlast a step */
 } Checkpoint;
 
+/* Writes one file, atomically. */
+Status checkpoint_write(const Graph *graph, const Checkpoint *checkpoint, const char *path);
+
 /* Writes FOLDER/checkpoint-STEP.safetensors atomically, then removes all but the newest `keep`, and
  * what an interrupted write left. */
 Status checkpoint_save(const Graph *graph, const Checkpoint *checkpoint, const char *folder,

@@ -1,0 +1,22 @@
+/* The tensors of a weights file or a checkpoint, each with its name and its place in memory. Saving
+ * and loading walk the same list. Private to models/. */
+#ifndef AMPTRAIN_MODELS_CONTENTS_H
+#define AMPTRAIN_MODELS_CONTENTS_H
+
+#include "models/checkpoint.h"
+#include "models/safetensors.h"
+
+typedef struct Contents {
+    NamedTensor *tensors; /* free it */
+    int count;
+} Contents;
+
+/* Lists the weights, and with `training` the optimizer's moments and the step's state too. A moment
+ * that `checkpoint` has no array for is listed as optional, with NULL values. */
+Status contents_list(const Graph *graph, Checkpoint *checkpoint, bool training, Contents *contents);
+
+/* Copies the file's tensors to their places, and zeroes the optional ones that it lacks. If any is
+ * missing, misshapen or unexpected, nothing is changed. */
+Status contents_load(const Contents *contents, const Safetensors *file);
+
+#endif

@@ -1,0 +1,223 @@
+/* Reads safetensors without trusting them: once parsing succeeds, the tensors tile the data
+ * exactly and each has the bytes that its shape and type call for. */
+#include "models/safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "core/memory.h"
+
+enum { LENGTH_BYTES = 8, CHUNK_VALUES = 4096 };
+
+static const char *const TYPE_NAMES[NUMBER_TYPE_COUNT] = {
+    [NUMBER_FP32] = "F32", [NUMBER_FP16] = "F16",  [NUMBER_BF16] = "BF16", [NUMBER_FP64] = "F64",
+    [NUMBER_UINT8] = "U8", [NUMBER_INT32] = "I32", [NUMBER_INT64] = "I64"};
+
+const char *safetensors_type_name(NumberType type) {
+    return TYPE_NAMES[type];
+}
+
+static Status parse_type(const char *name, NumberType *type) {
+    if (name == NULL) {
+        return BAD_INPUT("it has no dtype");
+    }
+    for (int i = 0; i < NUMBER_TYPE_COUNT; i++) {
+        if (strcmp(name, TYPE_NAMES[i]) == 0) {
+            *type = (NumberType)i;
+            return STATUS_OK;
+        }
+    }
+    return BAD_INPUT("the dtype %.20s is not supported; use F64, F32, F16 or BF16", name);
+}
+
+static bool parse_counts(const json_t *array, Dimensions *counts) {
+    if (!json_is_array(array) || json_array_size(array) > SAFETENSORS_MAX_AXES) {
+        return false;
+    }
+    counts->count = (int)json_array_size(array);
+    for (int i = 0; i < counts->count; i++) {
+        const json_t *item = json_array_get(array, (size_t)i);
+        if (!json_is_integer(item) || json_integer_value(item) < 0) {
+            return false;
+        }
+        counts->sizes[i] = json_integer_value(item);
+    }
+    return true;
+}
+
+static Status parse_tensor(const json_t *entry, const Safetensors *file, StoredTensor *tensor) {
+    TRY(parse_type(json_string_value(json_object_get(entry, "dtype")), &tensor->type));
+    if (!parse_counts(json_object_get(entry, "shape"), &tensor->dimensions)) {
+        return BAD_INPUT("its shape must be a list of up to %d counts", SAFETENSORS_MAX_AXES);
+    }
+    Dimensions offsets = {0};
+    if (!parse_counts(json_object_get(entry, "data_offsets"), &offsets) || offsets.count != 2 ||
+        offsets.sizes[0] > offsets.sizes[1]) {
+        return BAD_INPUT("its data_offsets must be a start and an end");
+    }
+    int64_t size = (int64_t)number_size(tensor->type);
+    for (int i = 0; i < tensor->dimensions.count; i++) {
+        if (!memory_multiply(size, tensor->dimensions.sizes[i], &size)) {
+            return BAD_INPUT("its shape is too large");
+        }
+    }
+    if (size != offsets.sizes[1] - offsets.sizes[0]) {
+        return BAD_INPUT("its shape needs %" PRId64 " bytes but its data_offsets span %" PRId64,
+                         size, offsets.sizes[1] - offsets.sizes[0]);
+    }
+    if ((uint64_t)offsets.sizes[1] > file->data_size) {
+        return BAD_INPUT("the file is cut short: the tensor ends at byte %" PRId64
+                         " of %zu bytes of data",
+                         offsets.sizes[1], file->data_size);
+    }
+    tensor->bytes = file->data + offsets.sizes[0];
+    tensor->size = (size_t)size;
+    return STATUS_OK;
+}
+
+static Status check_metadata(json_t *metadata) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    if (!json_is_object(metadata) && !json_is_null(metadata)) {
+        return BAD_INPUT("__metadata__ is not an object");
+    }
+    json_object_foreach(metadata, key, value) {
+        if (!json_is_string(value)) {
+            return BAD_INPUT("\"%.200s\" in __metadata__ is not a string", key);
+        }
+    }
+    return STATUS_OK;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const StoredTensor *first = left;
+    const StoredTensor *second = right;
+    if (first->bytes != second->bytes) {
+        return first->bytes < second->bytes ? -1 : 1;
+    }
+    return (first->size > second->size) - (first->size < second->size);
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const StoredTensor *)left)->name, ((const StoredTensor *)right)->name);
+}
+
+static Status check_tiling(Safetensors *file) {
+    qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, compare_places);
+    size_t end = 0;
+    for (int i = 0; i < file->tensor_count; i++) {
+        const StoredTensor *tensor = &file->tensors[i];
+        if (tensor->bytes != file->data + end) {
+            return BAD_INPUT("tensor \"%.200s\" %s", tensor->name,
+                             tensor->bytes < file->data + end ? "overlaps another"
+                                                              : "follows a gap in the data");
+        }
+        end += tensor->size;
+    }
+    if (end != file->data_size) {
+        return BAD_INPUT("%zu stray bytes follow the last tensor", file->data_size - end);
+    }
+    return STATUS_OK;
+}
+
+static Status parse_entries(Safetensors *file) {
+    const char *name = NULL;
+    json_t *entry = NULL;
+    size_t capacity = json_object_size(file->header);
+    TRY(ALLOCATE(file->tensors, capacity));
+    json_object_foreach(file->header, name, entry) {
+        if (strcmp(name, "__metadata__") == 0) {
+            TRY(check_metadata(entry));
+            continue;
+        }
+        StoredTensor *tensor = &file->tensors[file->tensor_count++];
+        tensor->name = name;
+        TRY(status_add_context(parse_tensor(entry, file, tensor), "tensor \"%.200s\"", name));
+    }
+    TRY(check_tiling(file));
+    qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, compare_names);
+    return STATUS_OK;
+}
+
+static Status parse_header(const unsigned char *bytes, size_t size, Safetensors *file) {
+    if (size <= LENGTH_BYTES || bytes[LENGTH_BYTES] != '{') {
+        bool zip = size >= 4 && memcmp(bytes, "PK\3\4", 4) == 0;
+        return BAD_INPUT("not a safetensors file%s",
+                         zip ? "; it looks like torch.save's, so save the state_dict with "
+                               "safetensors.torch.save_file"
+                             : "");
+    }
+    uint64_t length = 0;
+    memcpy(&length, bytes, LENGTH_BYTES);
+    if (length > SAFETENSORS_MAX_HEADER_BYTES) {
+        return BAD_INPUT("the header claims %" PRIu64 " bytes; the limit is %d", length,
+                         SAFETENSORS_MAX_HEADER_BYTES);
+    }
+    if (length > size - LENGTH_BYTES) {
+        return BAD_INPUT("the file is cut short inside its header of %" PRIu64 " bytes", length);
+    }
+    json_error_t error;
+    file->header =
+        json_loadb((const char *)bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
+    if (file->header == NULL) {
+        return BAD_INPUT("the header is damaged at byte %d: %s", error.position + LENGTH_BYTES,
+                         error.text);
+    }
+    file->data = bytes + LENGTH_BYTES + length;
+    file->data_size = size - LENGTH_BYTES - length;
+    return parse_entries(file);
+}
+
+Status safetensors_parse(const unsigned char *bytes, size_t size, Safetensors *file) {
+    *file = (Safetensors){0};
+    Status status = parse_header(bytes, size, file);
+    if (status != STATUS_OK) {
+        safetensors_close(file);
+    }
+    return status;
+}
+
+Status safetensors_open(const char *path, Safetensors *file) {
+    *file = (Safetensors){0};
+    MappedFile mapping = {0};
+    TRY(files_map(path, &mapping));
+    Status status = safetensors_parse(mapping.bytes, mapping.size, file);
+    if (status == STATUS_OK) {
+        file->mapping = mapping;
+    } else {
+        files_unmap(&mapping);
+    }
+    return status_add_context(status, "%s", path);
+}
+
+void safetensors_close(Safetensors *file) {
+    free(file->tensors);
+    json_decref(file->header);
+    files_unmap(&file->mapping);
+    *file = (Safetensors){0};
+}
+
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name) {
+    StoredTensor key = {.name = name};
+    return bsearch(&key, file->tensors, (size_t)file->tensor_count, sizeof key, compare_names);
+}
+
+const char *safetensors_metadata(const Safetensors *file, const char *key) {
+    return json_string_value(json_object_get(json_object_get(file->header, "__metadata__"), key));
+}
+
+void safetensors_read_floats(const StoredTensor *tensor, float *values) {
+    if (tensor->type == NUMBER_FP32) {
+        memcpy(values, tensor->bytes, tensor->size);
+        return;
+    }
+    double aligned[CHUNK_VALUES];
+    size_t width = number_size(tensor->type);
+    size_t count = tensor->size / width;
+    for (size_t done = 0; done < count; done += CHUNK_VALUES) {
+        size_t chunk = MINIMUM(count - done, (size_t)CHUNK_VALUES);
+        memcpy(aligned, tensor->bytes + done * width, chunk * width);
+        number_widen(tensor->type, aligned, values + done, chunk);
+    }
+}

@@ -1,0 +1,144 @@
+/* Weights files and checkpoints. A checkpoint is a weights file with more tensors, and with its
+ * format version, its optimizer and a CRC-32 of all the data in the metadata. */
+#include "models/checkpoint.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "core/memory.h"
+#include "models/contents.h"
+
+static const char VERSION_KEY[] = "amptrain_checkpoint";
+static const char OPTIMIZER_KEY[] = "optimizer";
+static const char CHECKSUM_KEY[] = "crc32";
+
+/* These names are part of the format. */
+static const char *const OPTIMIZER_NAMES[] = {[OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAMW] = "adamw"};
+
+static Label describe_checksum(unsigned long checksum) {
+    Label label;
+    TEXT_SET(label.characters, "%08lx", checksum);
+    return label;
+}
+
+Status weights_save(const Graph *graph, const Weights *weights, const char *path) {
+    const char *const metadata[] = {"format", "pt", NULL};
+    Checkpoint source = {.weights = *weights};
+    Contents contents;
+    TRY(contents_list(graph, &source, false, &contents));
+    Status status = safetensors_write(path, contents.tensors, contents.count, metadata);
+    free(contents.tensors);
+    return status;
+}
+
+Status checkpoint_write(const Graph *graph, const Checkpoint *checkpoint, const char *path) {
+    Checkpoint source = *checkpoint;
+    Contents contents;
+    TRY(contents_list(graph, &source, true, &contents));
+    int count = 0;
+    unsigned long checksum = 0;
+    for (int i = 0; i < contents.count; i++) {
+        NamedTensor tensor = contents.tensors[i];
+        if (tensor.values != NULL) {
+            checksum = crc32_z(checksum, tensor.values, tensor.size);
+            contents.tensors[count++] = tensor;
+        }
+    }
+    char version[16];
+    TEXT_SET(version, "%d", CHECKPOINT_FORMAT_VERSION);
+    Label digits = describe_checksum(checksum);
+    const char *const metadata[] = {
+        VERSION_KEY,  version,           OPTIMIZER_KEY, OPTIMIZER_NAMES[source.optimizer],
+        CHECKSUM_KEY, digits.characters, NULL};
+    Status status = safetensors_write(path, contents.tensors, count, metadata);
+    free(contents.tensors);
+    return status;
+}
+
+static Status check_intact(const Safetensors *file) {
+    const char *text = safetensors_metadata(file, VERSION_KEY);
+    if (text == NULL) {
+        return BAD_INPUT("not a checkpoint; to start from its weights, set model.weights");
+    }
+    char *end = NULL;
+    long version = strtol(text, &end, 10);
+    if (*end != '\0' || version < 1) {
+        return BAD_INPUT("the checkpoint is damaged: its format version is \"%.20s\"", text);
+    }
+    if (version > CHECKPOINT_FORMAT_VERSION) {
+        return BAD_INPUT("the checkpoint has format version %ld, newer than the version %d that "
+                         "this amptrain reads",
+                         version, CHECKPOINT_FORMAT_VERSION);
+    }
+    const char *recorded = safetensors_metadata(file, CHECKSUM_KEY);
+    Label actual = describe_checksum(crc32_z(0, file->data, file->data_size));
+    if (recorded == NULL || strcmp(recorded, actual.characters) != 0) {
+        return BAD_INPUT("the checkpoint is damaged: its data has checksum %s, but %.20s was "
+                         "recorded",
+                         actual.characters, recorded != NULL ? recorded : "none");
+    }
+    return STATUS_OK;
+}
+
+static Status check_optimizer(const Safetensors *file, OptimizerKind optimizer) {
+    const char *name = safetensors_metadata(file, OPTIMIZER_KEY);
+    if (name == NULL || strcmp(name, OPTIMIZER_NAMES[optimizer]) != 0) {
+        return BAD_INPUT("the checkpoint is for the optimizer %.20s, not %s; to take only its "
+                         "weights, set model.weights",
+                         name != NULL ? name : "(none)", OPTIMIZER_NAMES[optimizer]);
+    }
+    return STATUS_OK;
+}
+
+/* The cursor indexes the data and the step indexes rings, so neither is taken on trust. */
+static Status check_state(const StepState *state) {
+    const int64_t counts[] = {state->step, state->updates, state->cursor.epoch,
+                              state->cursor.position, state->clean_steps};
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        if (counts[i] < 0 || counts[i] > INT64_MAX / 2) {
+            return BAD_INPUT("the checkpoint is damaged: its state has a count of %" PRId64,
+                             counts[i]);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status load_file(const Graph *graph, const Safetensors *file, bool resuming,
+                        Checkpoint *target) {
+    bool training = resuming || safetensors_metadata(file, VERSION_KEY) != NULL;
+    if (training) {
+        TRY(check_intact(file));
+    }
+    if (resuming) {
+        TRY(check_optimizer(file, target->optimizer));
+    }
+    Contents contents;
+    TRY(contents_list(graph, target, training, &contents));
+    Status status = contents_load(&contents, file);
+    free(contents.tensors);
+    return status == STATUS_OK && resuming ? check_state(&target->state) : status;
+}
+
+static Status load_path(const Graph *graph, const char *path, bool resuming, Checkpoint *target) {
+    Safetensors file;
+    TRY(safetensors_open(path, &file));
+    Status status = load_file(graph, &file, resuming, target);
+    safetensors_close(&file);
+    return status_add_context(status, "%s", path);
+}
+
+Status weights_load(const Graph *graph, const char *path, Weights *weights) {
+    Checkpoint target = {.weights = *weights};
+    TRY(load_path(graph, path, false, &target));
+    *weights = target.weights;
+    return STATUS_OK;
+}
+
+Status checkpoint_load(const Graph *graph, const char *path, Checkpoint *checkpoint) {
+    Checkpoint target = *checkpoint;
+    target.state = (StepState){0};
+    TRY(load_path(graph, path, true, &target));
+    *checkpoint = target;
+    return STATUS_OK;
+}

@@ -1,0 +1,181 @@
+/* The builder on a user's layers: PyTorch's shapes and defaults, and every refusal. */
+#include <limits.h>
+#include <math.h>
+
+#include "tests/models/examples.h"
+
+#define ALL(value)                                                                                 \
+    {                                                                                              \
+        1, {                                                                                       \
+            value                                                                                  \
+        }                                                                                          \
+    }
+#define CONV(...)                                                                                  \
+    { .type = LAYER_CONV, __VA_ARGS__ }
+#define TRANSPOSE(...)                                                                             \
+    { .type = LAYER_CONV_TRANSPOSE, __VA_ARGS__ }
+#define POINTWISE(...) CONV(.kernel = ALL(1), __VA_ARGS__)
+
+/* Builds the layers before the first empty one, on 3x11x11 or 3x16x11x11, for 2 classes. */
+static Status build(const LayerSpec *layers, int spatial_axes, Graph *graph) {
+    ModelSettings settings = example_settings(NULL, spatial_axes, 11, 2);
+    settings.layers = layers;
+    while (layers[settings.layer_count].type != LAYER_INPUT) {
+        settings.layer_count++;
+    }
+    return graph_build(&settings, graph);
+}
+
+static void each_type_has_pytorchs_output_shape(void **state) {
+    (void)state;
+    static const struct {
+        int axes;
+        const char *shape;
+        LayerSpec layer;
+    } cases[] = {
+        {2, "5x5x5", CONV(.out = 5, .kernel = ALL(3), .stride = ALL(2))},
+        {2, "6x7x15",
+         CONV(.out = 6, .groups = 3, .kernel = {2, {3, 1}}, .padding = {2, {1, 2}},
+              .dilation = ALL(3))},
+        {3, "4x16x11x11",
+         CONV(.out = 4, .kernel = {3, {1, 3, 1}}, .padding = {3, {0, 3, 0}},
+              .dilation = {3, {1, 3, 1}})},
+        {2, "4x22x22",
+         TRANSPOSE(.out = 4, .kernel = ALL(3), .stride = ALL(2), .padding = ALL(1),
+                   .output_padding = ALL(1))},
+        {2, "3x3x3", {.type = LAYER_MAXPOOL, .kernel = ALL(3)}},
+        {2, "3x5x5", {.type = LAYER_MAXPOOL, .kernel = ALL(2), .dilation = ALL(2)}},
+        {3, "3x9x6x6", {.type = LAYER_AVGPOOL, .kernel = ALL(2), .padding = ALL(1)}},
+        {2, "3x2x13", {.type = LAYER_ADAPTIVE_AVGPOOL, .size = {2, {2, 13}}}},
+        {3, "3", {.type = LAYER_GLOBAL_AVGPOOL}},
+        {2, "3x22x22", {.type = LAYER_UPSAMPLE}},
+        {3, "3x16x33x22", {.type = LAYER_UPSAMPLE, .scale = {3, {1, 3, 2}}}},
+        {2, "363", {.type = LAYER_FLATTEN}},
+        {2, "7", {.type = LAYER_LINEAR, .out = 7}},
+        {2, "8x6x6", {.type = LAYER_SHORTCUT, .out = 8, .stride = ALL(2)}},
+        {2,
+         "3x11x11",
+         {.type = LAYER_ADD, .input_count = 3, .inputs = {"input", "input", "input"}}},
+        {2, "6x11x11", {.type = LAYER_CONCAT, .input_count = 2, .inputs = {"input", "input"}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const LayerSpec layers[3] = {cases[i].layer, {.type = LAYER_LINEAR}};
+        Graph graph;
+        assert_ok(build(layers, cases[i].axes, &graph));
+        const Layer *layer = &graph.layers[1];
+        Label shape = shape_describe(&layer->output, layer->spatial_axes);
+        assert_string_equal(shape.characters, cases[i].shape);
+        assert_int_equal(graph.layers[2].output.channels, 2);
+        graph_free(&graph);
+    }
+}
+
+static void parameters_and_defaults_are_pytorchs(void **state) {
+    (void)state;
+    const LayerSpec layers[7] = {
+        CONV(.name = "c", .out = 5, .kernel = ALL(3), .padding = ALL(2), .stride = ALL(2)),
+        {.type = LAYER_BATCHNORM},
+        TRANSPOSE(.name = "t", .out = 10, .groups = 5, .kernel = {2, {2, 3}}, .bias = CHOICE_NO),
+        {.type = LAYER_BATCHNORM},
+        {.type = LAYER_DROPOUT},
+        {.type = LAYER_LINEAR, .name = "fc"}};
+    Graph graph;
+    assert_ok(build(layers, 2, &graph));
+    const Window window = {{1, 3, 3}, {1, 2, 2}, {0, 2, 2}, {1, 1, 1}};
+    assert_memory_equal(&graph.layers[1].window, &window, sizeof window);
+    assert_near(example_parameter(&graph, "c.bias")->initial_scale, 1 / sqrt(27), 1e-7);
+    const Parameter *transposed = example_parameter(&graph, "t.weight");
+    assert_true(shape_equals(&transposed->shape, &(Shape){5, 2, {1, 2, 3}}));
+    assert_int_equal(transposed->axes, 4);
+    assert_int_equal(transposed->initializer, INITIALIZE_UNIFORM);
+    assert_near(transposed->initial_scale, 1 / sqrt(12), 1e-7);
+    assert_int_equal(graph.layers[3].bias, -1);
+    assert_int_equal(example_layer(&graph, "batchnorm_4")->running_offset, 12);
+    assert_int_equal(graph.running_count, 32);
+    assert_near(graph.layers[5].probability, 0.5, 0);
+    assert_int_equal(example_parameter(&graph, "fc.weight")->shape.channels, 10 * 8 * 9);
+    graph_free(&graph);
+}
+
+static const struct {
+    const char *words;
+    LayerSpec layers[4];
+} MISTAKES[] = {
+    {"m.yml:4: layer \"r\": `kernel` does not apply to relu",
+     {{.type = LAYER_RELU, .name = "r", .place = "m.yml:4", .kernel = ALL(3)}}},
+    {"`dilation` does not apply to avgpool",
+     {{.type = LAYER_AVGPOOL, .kernel = ALL(2), .dilation = ALL(1)}}},
+    {"conv needs `kernel`", {CONV(.out = 4)}},
+    {"conv needs `out`", {CONV(.kernel = ALL(1)), POINTWISE(.out = 2)}},
+    {"needs `size`", {{.type = LAYER_ADAPTIVE_AVGPOOL}}},
+    {"`kernel` has 3 values", {CONV(.kernel = {3, {1, 3, 3}})}},
+    {"`stride` must be from 1", {POINTWISE(.stride = ALL(0))}},
+    {"`padding` must be from 0", {POINTWISE(.padding = ALL(INT_MAX))}},
+    {"must divide both", {POINTWISE(.out = 4, .groups = 3)}},
+    {"must divide both", {POINTWISE(.out = 4, .groups = 2)}},
+    {"at most half the kernel", {{.type = LAYER_MAXPOOL, .kernel = ALL(3), .padding = ALL(2)}}},
+    {"sees only padding",
+     {{.type = LAYER_MAXPOOL, .kernel = ALL(2), .padding = ALL(1), .dilation = ALL(12)}}},
+    {"below the stride", {TRANSPOSE(.kernel = ALL(2), .output_padding = ALL(1))}},
+    {"vanishes", {CONV(.kernel = ALL(12), .stride = ALL(2))}},
+    {"vanishes", {TRANSPOSE(.kernel = ALL(2), .padding = ALL(6))}},
+    {"flat vector", {{.type = LAYER_FLATTEN}, POINTWISE(.out = 2)}},
+    {"only add channels", {{.type = LAYER_SHORTCUT, .out = 2}}},
+    {"below 1", {{.type = LAYER_DROPOUT, .has_probability = true, .probability = 1 - 1e-12}}},
+    {"below 1", {{.type = LAYER_DROPOUT, .has_probability = true, .probability = NAN}}},
+    {"two or more", {{.type = LAYER_ADD}}},
+    {"takes one input", {POINTWISE(.input_count = 2, .inputs = {"input", "input"})}},
+    {"\"c\" is 4x11x11 and \"input\" is 3x11x11",
+     {POINTWISE(.name = "c", .out = 4),
+      {.type = LAYER_ADD, .input_count = 2, .inputs = {"c", "input"}}}},
+    {"equal spatial sizes",
+     {CONV(.name = "c", .kernel = ALL(2)),
+      {.type = LAYER_CONCAT, .input_count = 2, .inputs = {"c", "input"}}}},
+    {"duplicate name", {POINTWISE(.name = "c", .out = 4), POINTWISE(.name = "c")}},
+    {"taken by the model's input", {POINTWISE(.name = "input")}},
+    {"did you mean \"stem\"",
+     {POINTWISE(.name = "stem", .out = 4), POINTWISE(.input_count = 1, .inputs = {"stme"})}},
+    {"must come before", {POINTWISE(.name = "c", .input_count = 1, .inputs = {"c"})}},
+    {"\"idle\": unused",
+     {POINTWISE(.name = "idle", .out = 4), POINTWISE(.input_count = 1, .inputs = {"input"})}},
+    {"no parameters", {{.type = LAYER_RELU}}},
+    {"fewer than the 2 classes", {POINTWISE(.out = 1)}},
+    {"output has more than",
+     {TRANSPOSE(.out = INT_MAX, .kernel = ALL(1 << 20), .dilation = ALL(1 << 20))}},
+    {"weight has more than", {{.type = LAYER_LINEAR, .out = INT_MAX}}},
+    {"parameters; at most",
+     {{.type = LAYER_LINEAR, .out = 5000000}, {.type = LAYER_LINEAR, .out = 400}}},
+    {"neither a name nor any layers", {{.type = LAYER_INPUT}}},
+};
+
+static void each_mistake_is_refused_with_its_cause(void **state) {
+    (void)state;
+    for (int i = 0; i < COUNT_OF(MISTAKES); i++) {
+        Graph graph;
+        assert_refused(build(MISTAKES[i].layers, 2, &graph), MISTAKES[i].words);
+        assert_null(graph.layers);
+    }
+}
+
+static void the_layer_limit_is_exact(void **state) {
+    (void)state;
+    static LayerSpec layers[GRAPH_MAX_LAYERS + 2];
+    for (int i = 0; i < GRAPH_MAX_LAYERS; i++) {
+        layers[i].type = LAYER_BATCHNORM;
+    }
+    Graph graph;
+    assert_ok(build(layers, 2, &graph));
+    graph_free(&graph);
+    layers[GRAPH_MAX_LAYERS].type = LAYER_RELU;
+    assert_refused(build(layers, 2, &graph), "4097 layers");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_type_has_pytorchs_output_shape),
+        cmocka_unit_test(parameters_and_defaults_are_pytorchs),
+        cmocka_unit_test(each_mistake_is_refused_with_its_cause),
+        cmocka_unit_test(the_layer_limit_is_exact),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,195 @@
+/* The reader on hand-made and mutated files, and weights as other programs write them. */
+#include <string.h>
+
+#include "core/random.h"
+#include "models/safetensors.h"
+#include "tests/models/examples.h"
+
+#define ENTRY(name, type, shape, offsets)                                                          \
+    "\"" name "\":{\"dtype\":\"" type "\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
+
+static void each_malformed_header_is_refused_with_its_cause(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"[]", "not a safetensors file"},
+        {"{\"a\":", "header is damaged"},
+        {"{\"a\":3}", "\"a\": it has no dtype"},
+        {"{\"__metadata__\":{\"k\":1}}", "not a string"},
+        {"{" ENTRY("a", "F8_E4M3", "8", "0,8") "}", "F8_E4M3 is not supported"},
+        {"{" ENTRY("a", "F32", "-2", "0,8") "}", "list of up to 8 counts"},
+        {"{" ENTRY("a", "F32", "4611686018427387904,4", "0,0") "}", "too large"},
+        {"{" ENTRY("a", "F32", "2", "8,0") "}", "a start and an end"},
+        {"{" ENTRY("a", "F32", "3", "0,8") "}", "needs 12 bytes"},
+        {"{" ENTRY("a", "F32", "3", "0,12") "}", "cut short"},
+        {"{" ENTRY("a", "F32", "1", "4,8") "}", "gap"},
+        {"{" ENTRY("a", "F32", "1", "0,4") "}", "4 stray bytes"},
+        {"{" ENTRY("a", "F32", "2", "0,8") "," ENTRY("b", "F32", "", "4,8") "}", "overlaps"},
+        {"{" ENTRY("a", "F32", "", "0,4") "," ENTRY("a", "F32", "", "4,8") "}", "duplicate"},
+    };
+    Safetensors file;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        unsigned char bytes[256] = {0};
+        uint64_t length = strlen(cases[i][0]);
+        memcpy(bytes, &length, 8);
+        memcpy(bytes + 8, cases[i][0], length);
+        assert_refused(safetensors_parse(bytes, 8 + length + 8, &file), cases[i][1]);
+    }
+    assert_refused(safetensors_open(support_write_file("e", "", 0).characters, &file),
+                   "not a safe");
+    assert_refused(safetensors_open(support_write_file("z", "PK\3\4", 4).characters, &file),
+                   "torch.save");
+}
+
+/* The tiny graph's weights by PyTorch's names, each tensor counting up from -2 in `type`. */
+static Path write_foreign(const char *prefix, NumberType type, int skipped, int64_t classes) {
+    const struct {
+        const char *name;
+        Dimensions dimensions;
+        size_t count;
+    } rows[] = {{"fc.weight", {2, {classes, 3}}, 3 * classes},
+                {"fc.bias", {1, {classes}}, classes},
+                {"c.weight", {4, {3, 1, 2, 2}}, 12},
+                {"b.weight", {1, {3}}, 3},
+                {"b.bias", {1, {3}}, 3},
+                {"b.running_mean", {1, {3}}, 3},
+                {"b.running_var", {1, {3}}, 3}};
+    double values[16];
+    for (int i = 0; i < COUNT_OF(values); i++) {
+        number_store(type, values, i, i - 2);
+    }
+    NamedTensor tensors[COUNT_OF(rows)];
+    int count = 0;
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        if (i != skipped) {
+            tensors[count] = (NamedTensor){.type = type,
+                                           .dimensions = rows[i].dimensions,
+                                           .values = values,
+                                           .size = rows[i].count * number_size(type)};
+            TEXT_SET(tensors[count].name, "%s%s", prefix, rows[i].name);
+            count++;
+        }
+    }
+    Path path = support_scratch_path("foreign.safetensors");
+    assert_ok(safetensors_write(path.characters, tensors, count, (const char *[]){NULL}));
+    return path;
+}
+
+static void every_float_type_loads_under_any_wrappers_prefix(void **state) {
+    (void)state;
+    const char *const prefixes[] = {"", "module.", "_orig_mod.", "module._orig_mod."};
+    const NumberType types[] = {NUMBER_FP32, NUMBER_FP16, NUMBER_BF16, NUMBER_FP64};
+    Graph graph = example_tiny_graph();
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        Checkpoint target = example_checkpoint(&graph, OPTIMIZER_SGD);
+        Weights *weights = &target.weights;
+        assert_ok(
+            weights_load(&graph, write_foreign(prefixes[i], types[i], -1, 2).characters, weights));
+        assert_near(weights->values[11], 9, 0);
+        assert_near(weights->values[25], -1, 0);
+        assert_near(weights->running[3], -2, 0);
+        assert_int_equal(weights->batches_tracked, 0);
+        example_free_checkpoint(&target);
+    }
+    graph_free(&graph);
+}
+
+static void a_tensor_that_does_not_fit_is_named_and_nothing_changes(void **state) {
+    (void)state;
+    Graph graph = example_tiny_graph();
+    Checkpoint target = example_checkpoint(&graph, OPTIMIZER_SGD);
+    Checkpoint before = example_checkpoint(&graph, OPTIMIZER_SGD);
+    Weights *weights = &target.weights;
+    assert_refused(weights_load(&graph, write_foreign("", NUMBER_FP32, 6, 2).characters, weights),
+                   "foreign.safetensors: tensor \"b.running_var\" is missing");
+    assert_refused(weights_load(&graph, write_foreign("", NUMBER_FP32, -1, 5).characters, weights),
+                   "\"fc.weight\" has shape [5, 3] but the model needs [2, 3]");
+    assert_refused(weights_load(&graph, write_foreign("", NUMBER_INT32, -1, 2).characters, weights),
+                   "\"c.weight\" is I32");
+    example_assert_same_weights(weights, &before.weights);
+    example_free_checkpoint(&target);
+    example_free_checkpoint(&before);
+    graph_free(&graph);
+}
+
+static void saved_weights_return_to_their_own_model_only(void **state) {
+    (void)state;
+    Path path = support_scratch_path("resnet32.safetensors");
+    Graph graphs[2];
+    Weights weights[3];
+    for (int i = 0; i < 2; i++) {
+        ModelSettings settings = example_settings(i == 0 ? "resnet32" : "resnet20", 2, 32, 10);
+        assert_ok(graph_build(&settings, &graphs[i]));
+        assert_ok(weights_allocate(&graphs[i], &weights[i]));
+    }
+    assert_ok(weights_allocate(&graphs[0], &weights[2]));
+    weights_initialize(&graphs[0], 1, &weights[0]);
+    weights[0].batches_tracked = 300;
+    assert_ok(weights_save(&graphs[0], &weights[0], path.characters));
+    assert_ok(weights_load(&graphs[0], path.characters, &weights[2]));
+    example_assert_same_weights(&weights[2], &weights[0]);
+    assert_refused(weights_load(&graphs[1], path.characters, &weights[1]),
+                   "unexpected tensor \"layer1.3.bn1.bias\"");
+    Safetensors file;
+    assert_ok(safetensors_open(path.characters, &file));
+    assert_int_equal(file.tensor_count, 31 * 6 + 2);
+    const StoredTensor *counter = safetensors_find(&file, "bn1.num_batches_tracked");
+    assert_true(counter != NULL && counter->type == NUMBER_INT64 && counter->dimensions.count == 0);
+    safetensors_close(&file);
+    for (int i = 0; i < 3; i++) {
+        weights_free(&weights[i]);
+    }
+    graph_free(&graphs[0]);
+    graph_free(&graphs[1]);
+}
+
+/* Parses an exact-size copy, so that a sanitizer sees any read past the end. */
+static bool parse_mutant(const MappedFile *original, uint64_t key) {
+    static const char likely[] = "0123456789-,[]{}\"";
+    size_t size =
+        random_below(key, 0, 8) == 0 ? 1 + random_below(key, 1, original->size) : original->size;
+    unsigned char *bytes = NULL;
+    assert_ok(ALLOCATE(bytes, size));
+    memcpy(bytes, original->bytes, size);
+    for (uint32_t i = 0; i <= random_below(key, 2, 3); i++) {
+        uint32_t choice = random_below(key, 10 + i, 512);
+        bytes[random_below(key, 20 + i, size)] =
+            choice < 256 ? (int)choice : likely[choice % (sizeof likely - 1)];
+    }
+    Safetensors file;
+    Status status = safetensors_parse(bytes, size, &file);
+    assert_int_not_equal(status, STATUS_FAILURE);
+    for (int i = 0; i < file.tensor_count; i++) {
+        const StoredTensor *tensor = &file.tensors[i];
+        float values[1024];
+        assert_true(tensor->bytes >= bytes && tensor->bytes + tensor->size <= bytes + size);
+        assert_true(tensor->size <= COUNT_OF(values));
+        safetensors_read_floats(tensor, values);
+    }
+    safetensors_close(&file);
+    free(bytes);
+    return status == STATUS_OK;
+}
+
+static void a_mutated_file_is_refused_or_stays_in_bounds(void **state) {
+    (void)state;
+    enum { MUTANTS = 4000 };
+    MappedFile original;
+    assert_ok(files_map(SOURCE_FOLDER "/tests/fixtures/checkpoint-v1.safetensors", &original));
+    int accepted = 0;
+    for (uint64_t i = 0; i < MUTANTS; i++) {
+        accepted += parse_mutant(&original, random_bits(1, i));
+    }
+    assert_in_range(accepted, MUTANTS / 20, MUTANTS / 2);
+    files_unmap(&original);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_malformed_header_is_refused_with_its_cause),
+        cmocka_unit_test(every_float_type_loads_under_any_wrappers_prefix),
+        cmocka_unit_test(a_tensor_that_does_not_fit_is_named_and_nothing_changes),
+        cmocka_unit_test(saved_weights_return_to_their_own_model_only),
+        cmocka_unit_test(a_mutated_file_is_refused_or_stays_in_bounds),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
