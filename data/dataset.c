@@ -15,9 +15,9 @@ static const struct {
     [DATA_CIFAR100] = {"cifar100", &cifar_reader},
     [DATA_MNIST] = {"mnist", &mnist_reader},
     [DATA_FASHION_MNIST] = {"fashion-mnist", &mnist_reader},
-    [DATA_NPZ] = {"npz", NULL},
-    [DATA_NPY] = {"npy", NULL},
-    [DATA_FOLDER] = {"folder", NULL},
+    [DATA_NPZ] = {"npz", &arrays_reader},
+    [DATA_NPY] = {"npy", &arrays_reader},
+    [DATA_FOLDER] = {"folder", &folder_reader},
     [DATA_SYNTHETIC] = {"synthetic", &synthetic_reader},
 };
 
@@ -82,9 +82,6 @@ static Status find_first_present(Dataset *dataset, bool *found, Text *missing) {
     const DataSettings *settings = &dataset->source->settings;
     for (int i = 0; i < settings->format_count && !*found; i++) {
         choose_format(dataset, settings->formats[i]);
-        if (dataset->source->reader == NULL) {
-            return BAD_INPUT("this build cannot read %s", data_format_name(dataset->format));
-        }
         text_append(missing, "%s", i > 0 ? "\n" : "");
         TRY(dataset->source->reader->find(dataset, found, missing));
     }
@@ -137,11 +134,18 @@ static Status finish_description(Dataset *dataset) {
                          data_format_name(dataset->format),
                          shape_describe(&dataset->sample, dataset->spatial_axes).characters);
     }
+    const Shape *sample = &dataset->sample;
+    const int64_t sizes[] = {sample->channels, sample->size[0], sample->size[1], sample->size[2]};
+    TRY(check_sizes(dataset->location, sizes, COUNT_OF(sizes)));
+    if (sample->channels > DATA_MAX_CHANNELS) {
+        return BAD_INPUT("the samples have %lld channels; the limit is %d",
+                         (long long)sample->channels, DATA_MAX_CHANNELS);
+    }
     const int64_t figures[] = {dataset->format, dataset->type, dataset->classes,
                                dataset->splits[SPLIT_TRAIN].count,
                                dataset->splits[SPLIT_TEST].count};
     reader_add_fingerprint(dataset, figures, sizeof figures);
-    reader_add_fingerprint(dataset, &dataset->sample, sizeof dataset->sample);
+    reader_add_fingerprint(dataset, sizes, sizeof sizes);
     return set_normalization(dataset);
 }
 

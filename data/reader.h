@@ -5,7 +5,8 @@
 
 #include "data/dataset.h"
 
-enum { DATA_MAX_CLASSES = 1 << 20, DATA_USUAL_CHANNELS = 3 };
+enum { DATA_MAX_CLASSES = 1 << 20, DATA_MAX_CHANNELS = 1 << 20 };
+enum { DATA_DEFAULT_CLASSES = 10, DATA_USUAL_CHANNELS = 3 };
 
 /* A set that could stream does so when it is larger than this. */
 #define DATA_MAX_RESIDENT_BYTES (INT64_C(4) << 30)
@@ -22,7 +23,7 @@ typedef struct DataReader {
     /* Only for a split whose `samples` stay NULL. */
     Status (*read)(const Dataset *dataset, Split split, int64_t index, int64_t epoch, void *sample,
                    int32_t *labels);
-    void (*close)(void *state); /* optional */
+    void (*close)(void *state); /* called if `state` is set */
 } DataReader;
 
 /* Per channel, after the division by 255. Further channels repeat the last. */
@@ -45,8 +46,7 @@ typedef struct DataSource {
 
 extern const DataReader cifar_reader;
 extern const DataReader mnist_reader;
-extern const DataReader npz_reader;
-extern const DataReader npy_reader;
+extern const DataReader arrays_reader;
 extern const DataReader folder_reader;
 extern const DataReader synthetic_reader;
 

@@ -9,7 +9,7 @@
 
 /* The three ranges add up to less than the middle, so no value is zero and none overflows. */
 enum { MIDDLE = 128, COLOUR_RANGE = 64, STRIPE_RANGE = 14, NOISE_RANGE = 32 };
-enum { DEFAULT_EDGE = 32, DEFAULT_CLASSES = 10, CELL_EDGE = 8 };
+enum { DEFAULT_EDGE = 32, CELL_EDGE = 8 };
 
 static const int64_t default_counts[SPLIT_COUNT] = {8192, 1024};
 static const int64_t default_bytes[SPLIT_COUNT] = {112 << 20, 16 << 20};
@@ -183,7 +183,7 @@ static void set_usual_normalization(Dataset *dataset) {
 static Status synthetic_open(Dataset *dataset) {
     const DataSettings *settings = &dataset->source->settings;
     reader_take_shape(dataset, DEFAULT_EDGE);
-    reader_set_classes(dataset, DEFAULT_CLASSES);
+    reader_set_classes(dataset, DATA_DEFAULT_CLASSES);
     set_usual_normalization(dataset);
     /* The model's labels are not known yet. Volumes often have one for each voxel. */
     int64_t labels = dataset->spatial_axes == 3 ? shape_positions(&dataset->sample) : 1;

@@ -1,0 +1,100 @@
+/* Decodes JPEG through libjpeg-turbo: grey, colour and CMYK, baseline and progressive. The library
+ * paints lost data grey and only warns; here that is an error. */
+#include <setjmp.h>
+#include <stdio.h>
+
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include "core/memory.h"
+#include "data/image.h"
+
+/* Each scan of a progressive file passes over the whole image; real ones have about ten. */
+enum { MAX_SCANS = 500 };
+
+typedef struct Decoder {
+    struct jpeg_decompress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    jmp_buf escape;
+} Decoder;
+
+static void leave_on_error(j_common_ptr common) {
+    char reason[JMSG_LENGTH_MAX];
+    common->err->format_message(common, reason);
+    status_set_message("damaged or truncated JPEG (%s)", reason);
+    longjmp(((Decoder *)common)->escape, 1);
+}
+
+static void judge_warning(j_common_ptr common, int level) {
+    int code = common->err->msg_code;
+    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
+                      code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)) {
+        leave_on_error(common);
+    }
+}
+
+static void limit_scans(j_common_ptr common) {
+    Decoder *decoder = (Decoder *)common;
+    if (decoder->jpeg.input_scan_number > MAX_SCANS) {
+        status_set_message("the JPEG has more than the limit of %d scans", MAX_SCANS);
+        longjmp(decoder->escape, 1);
+    }
+}
+
+/* In place. The inks are stored inverted, as Adobe's programs write them and PIL reads them. */
+static void convert_cmyk(unsigned char *pixels, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int lightness = pixels[4 * i + 3];
+        for (size_t channel = 0; channel < 3; channel++) {
+            pixels[3 * i + channel] =
+                (unsigned char)((pixels[4 * i + channel] * lightness + 127) / 255);
+        }
+    }
+}
+
+static Status read_pixels(Decoder *decoder, Decoding *decoding) {
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    jpeg_create_decompress(jpeg);
+    jpeg->progress = &decoder->progress;
+    jpeg_mem_src(jpeg, decoding->bytes, decoding->size);
+    (void)jpeg_read_header(jpeg, TRUE);
+    TRY(decoding->on_size(decoding->context, (int)jpeg->image_height, (int)jpeg->image_width,
+                          &decoding->reduction));
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = (unsigned)decoding->reduction;
+    jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;
+    (void)jpeg_start_decompress(jpeg);
+
+    Image *image = &decoding->image;
+    *image = (Image){(int)jpeg->output_height, (int)jpeg->output_width, 3, NULL};
+    size_t row_bytes = (size_t)image->width * (size_t)jpeg->output_components;
+    TRY(ALLOCATE(image->pixels, row_bytes * (size_t)image->height));
+    while (jpeg->output_scanline < jpeg->output_height) {
+        JSAMPROW row = image->pixels + jpeg->output_scanline * row_bytes;
+        (void)jpeg_read_scanlines(jpeg, &row, 1);
+    }
+    if (jpeg->out_color_space == JCS_CMYK) {
+        convert_cmyk(image->pixels, (size_t)image->height * (size_t)image->width);
+    }
+    return STATUS_OK;
+}
+
+/* Apart, so that nothing which changes is local to the function that calls setjmp(). */
+static Status catch_errors(Decoder *decoder, Decoding *decoding) {
+    if (setjmp(decoder->escape) != 0) {
+        return STATUS_BAD_INPUT;
+    }
+    return read_pixels(decoder, decoding);
+}
+
+Status image_decode_jpeg(Decoding *decoding) {
+    Decoder decoder = {.progress.progress_monitor = limit_scans};
+    decoder.jpeg.err = jpeg_std_error(&decoder.errors);
+    decoder.errors.error_exit = leave_on_error;
+    decoder.errors.emit_message = judge_warning;
+    Status status = catch_errors(&decoder, decoding);
+    jpeg_destroy_decompress(&decoder.jpeg);
+    return status;
+}
