@@ -5,3 +5,5 @@ add_library(amptrain_models
   weights.c)
 target_link_libraries(amptrain_models PUBLIC amptrain_core
                       PRIVATE amptrain::jansson Threads::Threads ZLIB::ZLIB)
+# A square root that may set errno keeps the loop of normal values from being vectorized.
+set_source_files_properties(weights.c PROPERTIES COMPILE_OPTIONS -fno-math-errno)

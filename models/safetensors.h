@@ -52,11 +52,11 @@ const char *safetensors_type_name(NumberType type); /* "F32" */
 /* A tensor in this program's memory. */
 typedef struct NamedTensor {
     char name[128];
-    NumberType type;
     Dimensions dimensions;
     void *values;
     size_t size; /* bytes */
-    bool optional;
+    NumberType type;
+    bool optional; /* when loading */
 } NamedTensor;
 
 /* Writes atomically, straight from the tensors' memory and in their order. `metadata` is keys and

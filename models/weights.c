@@ -9,7 +9,7 @@
 #include "core/memory.h"
 #include "core/random.h"
 
-enum { MAX_THREADS = 8, VALUES_PER_THREAD = 1 << 20 };
+enum { MAX_THREADS = 8, VALUES_PER_THREAD = 1 << 20, BLOCK_VALUES = 256 };
 
 /* Part `part` of `parts` of every parameter. */
 typedef struct Share {
@@ -39,21 +39,56 @@ void weights_free(Weights *weights) {
     *weights = (Weights){0};
 }
 
-/* One hash gives both inputs of the Box-Muller transform, which gives two values. `begin` is even.
- */
-static void fill_normal(float *values, int64_t begin, int64_t end, uint64_t key, float deviation) {
+/* The logarithm of a number in (0, 1], by the series of atanh on its mantissa. This and the next
+ * are within 1e-6. Unlike the C library's they vectorize, and do not differ between hosts. */
+static float logarithm(float value) {
+    const int32_t root_half_bits = 0x3F3504F3;
+    int32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    int32_t halvings = (root_half_bits + 0x7FFFFF - bits) >> 23;
+    bits += halvings << 23;
+    memcpy(&value, &bits, sizeof value);
+    float ratio = (value - 1) / (value + 1);
+    float square = ratio * ratio;
+    return ratio * (2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7)))) -
+           0.69314718056F * (float)halvings;
+}
+
+/* The sine of an angle within a quarter turn of zero. */
+static float sine(float angle) {
+    float square = angle * angle;
+    float tail = 1.0F / 5040 - square * (1.0F / 362880 - square * (1.0F / 39916800));
+    return angle * (1 - square * (1.0F / 6 - square * (1.0F / 120 - square * tail)));
+}
+
+/* The Box-Muller transform: each hash gives a radius, an angle in a half turn and a sign, and those
+ * give two values. */
+static void draw_normal_block(uint64_t key, int64_t block, float deviation,
+                              float values[BLOCK_VALUES]) {
+    enum { PAIRS = BLOCK_VALUES / 2 };
     const float unit = 1.0F / 16777216.0F;
-    for (int64_t i = begin; i < end; i += 2) {
-        uint64_t bits = random_bits(key, (uint64_t)i / 2);
-        float radius = deviation * sqrtf(-2.0F * logf(1.0F - (float)(int32_t)(bits >> 40) * unit));
-        float angle = 6.28318530718F * unit * (float)(int32_t)(bits & 0xFFFFFF);
-        float sine = 0;
-        float cosine = 0;
-        sincosf(angle, &sine, &cosine);
-        values[i] = radius * cosine;
-        if (i + 1 < end) {
-            values[i + 1] = radius * sine;
-        }
+    const float quarter_turn = 1.57079632679F;
+    uint64_t bits[PAIRS];
+    for (int i = 0; i < PAIRS; i++) {
+        bits[i] = random_bits(key, (uint64_t)(block * PAIRS + i));
+    }
+    for (int i = 0; i < PAIRS; i++) {
+        int32_t high = (int32_t)(bits[i] >> 40);
+        int32_t low = (int32_t)(bits[i] & 0x1FFFFFF);
+        float sign = (float)(1 - 2 * (low & 1));
+        float radius = sign * deviation * sqrtf(-2 * logarithm((float)(high + 1) * unit));
+        float angle = quarter_turn * (2 * unit * (float)(low >> 1) - 1);
+        values[i] = radius * sine(angle);
+        values[PAIRS + i] = radius * sine(quarter_turn - fabsf(angle));
+    }
+}
+
+/* `begin` starts a block. */
+static void fill_normal(float *values, int64_t begin, int64_t end, uint64_t key, float deviation) {
+    for (int64_t i = begin; i < end; i += BLOCK_VALUES) {
+        float block[BLOCK_VALUES];
+        draw_normal_block(key, i / BLOCK_VALUES, deviation, block);
+        memcpy(values + i, block, (size_t)MINIMUM(end - i, BLOCK_VALUES) * sizeof(float));
     }
 }
 
@@ -83,7 +118,7 @@ static void *fill_share(void *argument) {
     for (int i = 0; i < share->graph->parameter_count; i++) {
         const Parameter *parameter = &share->graph->parameters[i];
         int64_t count = shape_elements(&parameter->shape);
-        int64_t length = 2 * DIVIDE_UP(count, 2 * share->parts);
+        int64_t length = ROUND_UP(DIVIDE_UP(count, share->parts), BLOCK_VALUES);
         int64_t begin = length * share->part;
         fill(parameter, random_key(share->seed, RANDOM_WEIGHTS, (uint64_t)i, 0), begin,
              MINIMUM(begin + length, count), values);
