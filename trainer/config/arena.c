@@ -1,0 +1,29 @@
+/* Many small allocations that are freed together. */
+#include "trainer/config/arena.h"
+
+#include <string.h>
+
+void *arena_allocate(Arena *arena, size_t count, size_t element_size) {
+    if (RESERVE(arena->blocks, arena->capacity, arena->count + 1) != STATUS_OK) {
+        return NULL;
+    }
+    void *block = calloc(MAXIMUM(count, 1), element_size);
+    arena->blocks[arena->count++] = block;
+    return block;
+}
+
+Status arena_copy_string(Arena *arena, const char *string, const char **copy) {
+    size_t size = strlen(string) + 1;
+    char *characters = NULL;
+    TRY(ARENA_ALLOCATE(arena, characters, size));
+    *copy = memcpy(characters, string, size);
+    return STATUS_OK;
+}
+
+void arena_free(Arena *arena) {
+    for (int i = 0; i < arena->count; i++) {
+        free(arena->blocks[i]);
+    }
+    free(arena->blocks);
+    *arena = (Arena){0};
+}

@@ -1,0 +1,80 @@
+/* Words that stand for an enum's values, and "did you mean" for a word that is none of them. */
+#include "trainer/config/choices.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "core/number.h"
+#include "trainer/config/scalar.h"
+
+static const char *name_precision(int value) {
+    return precision_name((Precision)value);
+}
+
+const Choices PRECISION_CHOICES = {.count = PRECISION_COUNT, .name = name_precision};
+
+const char *choices_name(const Choices *choices, int value) {
+    return choices->names != NULL ? choices->names[value] : choices->name(value);
+}
+
+/* Tools that rewrite YAML turn `off` into `false`, so words for the same truth value match. */
+static bool means(const char *word, const char *name) {
+    bool word_truth = false;
+    bool name_truth = false;
+    return scalar_equals_ignoring_case(word, name) ||
+           (scalar_parse_boolean(word, &word_truth) && scalar_parse_boolean(name, &name_truth) &&
+            word_truth == name_truth);
+}
+
+Status choices_read(const Choices *choices, const Node *node, int *value) {
+    TRY(scalar_expect(node, "a word"));
+    for (int i = 0; i < choices->count; i++) {
+        const char *name = choices_name(choices, i);
+        if (name != NULL && means(node->text, name)) {
+            *value = i;
+            return STATUS_OK;
+        }
+    }
+    return choices_refuse(choices, "value", node->text);
+}
+
+void choices_write_all(const Choices *choices, const char *separator, Text *text) {
+    const char *before = "";
+    for (int i = 0; i < choices->count; i++) {
+        const char *name = choices_name(choices, i);
+        if (name != NULL) {
+            text_append(text, "%s%s", before, name);
+            before = separator;
+        }
+    }
+}
+
+int choices_measure_typo(const char *word, const char *candidate) {
+    size_t length = strlen(word);
+    if (length > 80) {
+        return INT_MAX;
+    }
+    int distance = text_distance(word, candidate);
+    bool extends =
+        length >= 3 && (strstr(candidate, word) != NULL || strstr(word, candidate) == word);
+    return extends || distance <= (int)MAXIMUM(length, strlen(candidate)) / 2 ? distance : INT_MAX;
+}
+
+Status choices_refuse(const Choices *choices, const char *noun, const char *word) {
+    Label hint = {""};
+    int least = INT_MAX;
+    for (int i = 0; i < choices->count; i++) {
+        const char *name = choices_name(choices, i);
+        int distance = name != NULL ? choices_measure_typo(word, name) : INT_MAX;
+        if (distance < least) {
+            least = distance;
+            TEXT_SET(hint.characters, "; did you mean '%s'?", name);
+        }
+    }
+    Text all = {0};
+    choices_write_all(choices, ", ", &all);
+    Status status =
+        BAD_INPUT("unknown %s '%.80s'%s (%s)", noun, word, hint.characters, text_string(&all));
+    text_free(&all);
+    return status;
+}

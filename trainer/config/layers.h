@@ -1,0 +1,21 @@
+/* `model.layers` and `amp.layer_precision` to and from YAML. Whether the layers fit together is
+ * for the graph builder to say. */
+#ifndef AMPTRAIN_TRAINER_CONFIG_LAYERS_H
+#define AMPTRAIN_TRAINER_CONFIG_LAYERS_H
+
+#include "trainer/config/choices.h"
+#include "trainer/config/config.h"
+
+extern const Choices LAYER_KEYS;
+extern const Choices LAYER_TYPES;
+
+/* Into a model that has no layers. An error names the layer's place. */
+Status layers_read(const Source *source, const Node *node, ModelConfig *model);
+void layers_write_one(const LayerSpec *layer, Text *text);
+void layers_write(const ModelConfig *model, Text *text); /* on one line */
+
+/* Adds or replaces one layer's precision; null removes it. */
+Status layers_set_precision(const char *layer, const Node *node, AmpConfig *amp);
+void layers_write_precisions(const AmpConfig *amp, Text *text);
+
+#endif

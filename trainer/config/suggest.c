@@ -1,0 +1,66 @@
+/* Finds what an unknown key was meant to be: a key in another section, a key or section with a
+ * typing mistake, or a setting that other trainers call by another name. */
+#include "trainer/config/suggest.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "trainer/config/keys.h"
+
+static const char *const OTHER_NAMES[][2] = {
+    {"learning_rate", "optimizer.lr"},    {"batch_size", "data.batch_per_rank"},
+    {"num_classes", "model.classes"},     {"num_workers", "data.workers"},
+    {"opt_level", "amp.level"},           {"scheduler", "optimizer.schedule"},
+    {"bucket_cap_mb", "comm.bucket_mib"}, {"dataset", "data.name"},
+};
+
+typedef struct Guess {
+    int cost;
+    Label text;
+} Guess;
+
+static void consider(Guess *guess, const char *candidate, int distance, int penalty) {
+    if (distance != INT_MAX && 2 * distance + penalty < guess->cost) {
+        guess->cost = 2 * distance + penalty;
+        TEXT_SET(guess->text.characters, "%s", candidate);
+    }
+}
+
+static const char *split(const char *name, Label *section) {
+    const char *dot = strrchr(name, '.');
+    TEXT_SET(section->characters, "%.*s", dot != NULL ? (int)(dot - name) : 0, name);
+    return dot != NULL ? dot + 1 : name;
+}
+
+static void consider_key(Guess *guess, const char *name, const Key *key) {
+    Label section;
+    Label key_section;
+    const char *leaf = split(name, &section);
+    const char *key_leaf = split(key->name, &key_section);
+    if (section.characters[0] == '\0') {
+        consider(guess, key_section.characters, choices_measure_typo(leaf, key_section.characters),
+                 0);
+    }
+    int section_distance = choices_measure_typo(section.characters, key_section.characters);
+    int penalty = section_distance == 0 ? 0 : section_distance != INT_MAX ? 1 : 3;
+    consider(guess, key->name, choices_measure_typo(leaf, key_leaf), penalty);
+}
+
+Status suggest_key(const char *name) {
+    Guess guess = {.cost = INT_MAX};
+    Label section;
+    const char *leaf = split(name, &section);
+    for (int i = 0; i < COUNT_OF(OTHER_NAMES); i++) {
+        if (strcmp(leaf, OTHER_NAMES[i][0]) == 0) {
+            consider(&guess, OTHER_NAMES[i][1], 0, 0);
+        }
+    }
+    for (int i = 0; i < KEY_COUNT; i++) {
+        consider_key(&guess, name, &KEYS[i]);
+    }
+    consider(&guess, "variants", choices_measure_typo(name, "variants"), 0);
+    if (guess.cost == INT_MAX || strcmp(guess.text.characters, name) == 0) {
+        return BAD_INPUT("unknown key '%.80s'; amptrain --help lists the keys", name);
+    }
+    return BAD_INPUT("unknown key '%.80s'; did you mean '%s'?", name, guess.text.characters);
+}

@@ -1,0 +1,79 @@
+/* The encoding of a YAML text, and libyaml's errors in words that say what to change. */
+#include "trainer/config/syntax.h"
+
+/* The text as code units, which is enough to find line ends and tabs in any encoding. */
+typedef struct Units {
+    const unsigned char *bytes;
+    size_t count;
+    yaml_encoding_t encoding;
+} Units;
+
+static size_t unit_size(yaml_encoding_t encoding) {
+    return encoding == YAML_UTF16LE_ENCODING || encoding == YAML_UTF16BE_ENCODING ? 2 : 1;
+}
+
+static unsigned unit_at(const Units *units, size_t index) {
+    if (index >= units->count) {
+        return 0;
+    }
+    if (unit_size(units->encoding) == 1) {
+        return units->bytes[index];
+    }
+    size_t high = units->encoding == YAML_UTF16LE_ENCODING ? 1 : 0;
+    return (unsigned)units->bytes[2 * index + high] << 8 | units->bytes[2 * index + 1 - high];
+}
+
+static bool ends_line(const Units *units, size_t index) {
+    unsigned unit = unit_at(units, index);
+    return unit == '\n' || (unit == '\r' && unit_at(units, index + 1) != '\n');
+}
+
+static int find_line(const Units *units, size_t index) {
+    int line = 1;
+    for (size_t i = 0; i < index && i < units->count; i++) {
+        line += ends_line(units, i) ? 1 : 0;
+    }
+    return line;
+}
+
+static bool line_has_tab(const Units *units, int wanted_line) {
+    int line = 1;
+    for (size_t i = 0; i < units->count && line <= wanted_line; i++) {
+        if (line == wanted_line && unit_at(units, i) == '\t') {
+            return true;
+        }
+        line += ends_line(units, i) ? 1 : 0;
+    }
+    return false;
+}
+
+yaml_encoding_t syntax_guess_encoding(const char *text, size_t size) {
+    if (size < 2 || (text[0] == '\0') == (text[1] == '\0')) {
+        return YAML_ANY_ENCODING;
+    }
+    return text[0] == '\0' ? YAML_UTF16BE_ENCODING : YAML_UTF16LE_ENCODING;
+}
+
+Status syntax_explain(const Source *source, const yaml_parser_t *parser, const char *text,
+                      size_t size) {
+    if (parser->error == YAML_MEMORY_ERROR) {
+        return FAILURE("out of memory reading %s", source->name);
+    }
+    size_t unit_bytes = unit_size(parser->encoding);
+    Units units = {(const unsigned char *)text, size / unit_bytes, parser->encoding};
+    if (parser->error == YAML_READER_ERROR) {
+        return source_blame(source, find_line(&units, parser->problem_offset / unit_bytes),
+                            BAD_INPUT("not UTF-8 or UTF-16 text (%s)", parser->problem));
+    }
+    int line = (int)parser->problem_mark.line + 1;
+    if (line_has_tab(&units, line)) {
+        return source_blame(source, line,
+                            BAD_INPUT("a tab, which YAML does not allow here; use spaces"));
+    }
+    if (parser->context != NULL && source->has_lines) {
+        return source_blame(source, line,
+                            BAD_INPUT("not valid YAML: %s (%s on line %zu)", parser->problem,
+                                      parser->context, parser->context_mark.line + 1));
+    }
+    return source_blame(source, line, BAD_INPUT("not valid YAML: %s", parser->problem));
+}

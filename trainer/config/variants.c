@@ -1,0 +1,103 @@
+/* Turns each of a file's `variants` into the overrides that a user would type for it. */
+#include "trainer/config/variants.h"
+
+#include <string.h>
+
+enum { VARIANT_NAME_MAX = 63 };
+
+static void write_node(const Node *node, Text *text) {
+    if (node->kind == NODE_NULL) {
+        text_append(text, "null");
+        return;
+    }
+    if (node->kind == NODE_SCALAR) {
+        scalar_write_string(node->text, text);
+        return;
+    }
+    text_append(text, "%c", node->kind == NODE_LIST ? '[' : '{');
+    for (int i = 0; i < node->count; i++) {
+        text_append(text, "%s", i > 0 ? ", " : "");
+        if (node->kind == NODE_MAPPING) {
+            scalar_write_string(node->children[i].key, text);
+            text_append(text, ": ");
+        }
+        write_node(&node->children[i], text);
+    }
+    text_append(text, "%c", node->kind == NODE_LIST ? ']' : '}');
+}
+
+static Status write_override(const Node *entry, Arena *arena, const char **override) {
+    Text text = {0};
+    text_append(&text, "%s=", entry->key);
+    write_node(entry, &text);
+    Status status = text_check(&text);
+    if (status == STATUS_OK) {
+        status = arena_copy_string(arena, text.characters, override);
+    }
+    text_free(&text);
+    return status;
+}
+
+/* A variant's name becomes a folder's. */
+static bool is_folder_name(const char *name) {
+    for (const char *next = name; *next != '\0'; next++) {
+        if (*next == '/' || (unsigned char)*next < ' ') {
+            return false;
+        }
+    }
+    return name[0] != '\0' && name[0] != '.' && strlen(name) <= VARIANT_NAME_MAX;
+}
+
+static Status read_variant(const Source *source, const Node *node, Arena *arena, Variant *variant) {
+    if (!is_folder_name(node->key)) {
+        return SOURCE_REFUSE(source, node->line,
+                             "a variant's name has 1 to %d bytes, no / and no leading dot",
+                             VARIANT_NAME_MAX);
+    }
+    if (node->kind != NODE_MAPPING && node->kind != NODE_NULL) {
+        return SOURCE_REFUSE(source, node->line,
+                             "variant '%s': expected a mapping, as in {amp.precision: fp32}",
+                             node->key);
+    }
+    const char **overrides = NULL;
+    TRY(ARENA_ALLOCATE(arena, overrides, node->count));
+    for (int i = 0; i < node->count; i++) {
+        TRY(write_override(&node->children[i], arena, &overrides[i]));
+    }
+    *variant = (Variant){.overrides = overrides, .override_count = node->count};
+    return arena_copy_string(arena, node->key, &variant->name);
+}
+
+Status variants_read(const Source *source, const Node *node, ConfigOrigins *origins) {
+    if (node->kind != NODE_MAPPING && node->kind != NODE_NULL) {
+        return SOURCE_REFUSE(source, node->line,
+                             "variants: expected a mapping from names to overrides");
+    }
+    if (node->count > VARIANTS_MAX) {
+        return SOURCE_REFUSE(source, node->line, "%d variants; the limit is %d", node->count,
+                             VARIANTS_MAX);
+    }
+    TRY(ARENA_ALLOCATE(&origins->arena, origins->variants, node->count));
+    for (int i = 0; i < node->count; i++) {
+        TRY(read_variant(source, &node->children[i], &origins->arena, &origins->variants[i]));
+    }
+    origins->variant_count = node->count;
+    return STATUS_OK;
+}
+
+Status variants_copy(const ConfigOrigins *source, ConfigOrigins *target) {
+    Arena *arena = &target->arena;
+    TRY(ARENA_ALLOCATE(arena, target->variants, source->variant_count));
+    for (int i = 0; i < source->variant_count; i++) {
+        const Variant *variant = &source->variants[i];
+        const char **overrides = NULL;
+        TRY(ARENA_ALLOCATE(arena, overrides, variant->override_count));
+        for (int j = 0; j < variant->override_count; j++) {
+            TRY(arena_copy_string(arena, variant->overrides[j], &overrides[j]));
+        }
+        target->variants[i] = (Variant){NULL, overrides, variant->override_count};
+        TRY(arena_copy_string(arena, variant->name, &target->variants[i].name));
+    }
+    target->variant_count = source->variant_count;
+    return STATUS_OK;
+}

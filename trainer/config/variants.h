@@ -1,0 +1,13 @@
+/* A file's `variants`, kept as lists of overrides. */
+#ifndef AMPTRAIN_TRAINER_CONFIG_VARIANTS_H
+#define AMPTRAIN_TRAINER_CONFIG_VARIANTS_H
+
+#include "trainer/config/origins.h"
+
+enum { VARIANTS_MAX = 256 };
+
+/* Checks the names and the form; what the overrides say is checked by applying them. */
+Status variants_read(const Source *source, const Node *node, ConfigOrigins *origins);
+Status variants_copy(const ConfigOrigins *source, ConfigOrigins *target);
+
+#endif

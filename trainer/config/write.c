@@ -1,0 +1,84 @@
+/* The table of keys written out: a resolved config as YAML or as a list of settings, and help. */
+#include <string.h>
+
+#include "trainer/config/layers.h"
+#include "trainer/config/values.h"
+
+static void write_layer_lines(const ModelConfig *model, Text *yaml) {
+    for (int i = 0; i < model->layer_count; i++) {
+        text_append(yaml, "\n    - ");
+        layers_write_one(&model->layers[i], yaml);
+    }
+}
+
+static bool starts_section(const Key *key, const Key *previous) {
+    return previous == NULL || strncmp(key->name, previous->name, strcspn(key->name, ".") + 1) != 0;
+}
+
+Status config_write_yaml(const Config *config, Text *yaml) {
+    const Key *previous = NULL;
+    for (const Key *key = KEYS; key < KEYS + KEY_COUNT; key++) {
+        if (key->of_this_run_only) {
+            continue;
+        }
+        const char *dot = strchr(key->name, '.');
+        if (starts_section(key, previous)) {
+            text_append(yaml, "%.*s:\n", (int)(dot - key->name), key->name);
+        }
+        text_append(yaml, "  %s:", dot + 1);
+        if (key->type == KEY_LAYERS && values_is_set(key, config)) {
+            write_layer_lines(&config->model, yaml);
+        } else {
+            text_append(yaml, " ");
+            TRY(values_write(key, config, yaml));
+        }
+        text_append(yaml, "\n");
+        previous = key;
+    }
+    return text_check(yaml);
+}
+
+/* The values follow each other in `values`, each with its terminator. */
+static Status pack_settings(const Config *config, Text *values, Setting **settings, int *count) {
+    for (const Key *key = KEYS; key < KEYS + KEY_COUNT; key++) {
+        if (!key->of_this_run_only) {
+            TRY(values_write(key, config, values));
+            text_append_bytes(values, "", 1);
+        }
+    }
+    TRY(text_check(values));
+    TRY(ALLOCATE(*settings, KEY_COUNT + DIVIDE_UP(values->length, sizeof(Setting))));
+    const char *value = memcpy(*settings + KEY_COUNT, text_string(values), values->length);
+    for (const Key *key = KEYS; key < KEYS + KEY_COUNT; key++) {
+        if (!key->of_this_run_only) {
+            (*settings)[(*count)++] = (Setting){key->name, value};
+            value += strlen(value) + 1;
+        }
+    }
+    return STATUS_OK;
+}
+
+Status config_list_settings(const Config *config, Setting **settings, int *count) {
+    *settings = NULL;
+    *count = 0;
+    Text values = {0};
+    Status status = pack_settings(config, &values, settings, count);
+    text_free(&values);
+    return status;
+}
+
+void config_write_help(Text *help) {
+    for (const Key *key = KEYS; key < KEYS + KEY_COUNT; key++) {
+        text_append(help, "  %-24s %-14s %s", key->name,
+                    key->fallback != NULL ? key->fallback : "-", key->help);
+        if (key->adamw_fallback != NULL) {
+            text_append(help, " (adamw: %s)", key->adamw_fallback);
+        }
+        if (key->choices != NULL) {
+            text_append(help, " [");
+            choices_write_all(key->choices, " | ", help);
+            text_append(help, "]");
+        }
+        text_append(help, "\n");
+    }
+}
