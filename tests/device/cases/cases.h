@@ -1,0 +1,36 @@
+/* The table of operation cases, a family to a file, and the builders that chains share. */
+#ifndef AMPTRAIN_TESTS_DEVICE_CASES_CASES_H
+#define AMPTRAIN_TESTS_DEVICE_CASES_CASES_H
+
+#include "tests/device/harness/suite.h"
+
+void cases_run_step(Suite *suite);
+void cases_run_input(Suite *suite);
+void cases_run_elementwise(Suite *suite);
+void cases_run_batchnorm(Suite *suite);
+void cases_run_spatial(Suite *suite);
+void cases_run_loss(Suite *suite);
+void cases_run_optimizer(Suite *suite);
+void cases_run_products(Suite *suite);
+void cases_run_chains(Suite *suite);
+
+/* Runs a builder that takes a Shape: each form on the small shapes, and the first on all. */
+void cases_run_on_shapes(Suite *suite, Builder *build, OperationKind kind, const unsigned *forms,
+                         int form_count);
+
+typedef struct Convolution {
+    const char *name;
+    Shape input;
+    int64_t filters;
+    int groups;
+    Window window;
+} Convolution;
+
+/* These add an operation that reads `input`, and return its OUTPUT. */
+Tensor cases_add_pointwise(Case *test, Tensor input, unsigned with);
+Tensor cases_add_batchnorm(Case *test, OperationKind kind, Tensor input, unsigned with);
+
+/* The builder of convolutions and linear layers, with the neighbours that `with` asks for. */
+void cases_build_product(Case *test, OperationKind kind, const void *specification, unsigned with);
+
+#endif

@@ -1,0 +1,106 @@
+/* Cases for the 3x3 convolutions of small residual networks, alone and with batch normalization
+ * offered on either side. These are the shapes that fused tensor-core kernels serve. */
+#include "tests/device/cases/cases.h"
+
+typedef struct Layer {
+    int batch;
+    int channels;
+    int filters;
+    int stride;
+    int height;
+    int width;
+} Layer;
+
+typedef struct Chain {
+    OperationKind kind;
+    unsigned with;
+} Chain;
+
+enum { BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE, FULL_CHAINS = 3 };
+
+/* The first FULL_CHAINS have the most operands of their kind. */
+static const Chain chains[] = {
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK | WITH_SECOND_INPUT},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT,
+     BOTH_ENDS | WITH_MASK | WITH_SECOND_OUTPUT | WITH_ACCUMULATE},
+    {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},
+    {OPERATION_CONVOLUTION_FORWARD, 0},
+    {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_ACCUMULATE | WITH_MIXED_TYPES},
+    {OPERATION_CONVOLUTION_FORWARD, WITH_PROLOGUE | WITH_RELU},
+    {OPERATION_CONVOLUTION_FORWARD,
+     WITH_PROLOGUE | WITH_EVALUATION | WITH_RELU | WITH_SECOND_INPUT},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, 0},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, WITH_EPILOGUE | WITH_MASK | WITH_ACCUMULATE},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MIXED_TYPES},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, WITH_PROLOGUE | WITH_MASK | WITH_SECOND_OUTPUT},
+};
+
+static const Layer network_layers[] = {
+    {3, 3, 16, 1, 32, 32},  {3, 1, 16, 1, 28, 28},  {3, 16, 16, 1, 32, 32}, {1, 16, 16, 1, 28, 28},
+    {3, 16, 32, 2, 32, 32}, {1, 16, 32, 2, 28, 28}, {3, 32, 32, 1, 16, 16}, {3, 32, 32, 1, 14, 14},
+    {3, 32, 64, 2, 16, 16}, {3, 32, 64, 2, 14, 14}, {3, 64, 64, 1, 8, 8},   {5, 64, 64, 1, 7, 7}};
+
+static const Layer odd_layers[] = {
+    {3, 3, 16, 1, 13, 9}, {3, 1, 16, 1, 5, 11},  {3, 16, 16, 1, 11, 19}, {3, 16, 32, 2, 13, 9},
+    {5, 32, 32, 1, 9, 5}, {3, 32, 64, 2, 7, 11}, {1, 64, 64, 1, 5, 9}};
+
+/* More samples than a GPU has multiprocessors. */
+static const Layer large_layers[] = {
+    {150, 16, 16, 1, 32, 32}, {150, 32, 64, 2, 16, 16}, {150, 64, 64, 1, 8, 8}};
+
+static const Layer unusual_layer = {3, 5, 10, 1, 7, 9};
+
+static void run_chain(Suite *suite, const Layer *layer, int chain, unsigned cover) {
+    Convolution convolution = {
+        .input = {layer->batch, layer->channels, {1, layer->height, layer->width}},
+        .filters = layer->filters,
+        .groups = 1,
+        .window = {{1, 3, 3}, {1, layer->stride, layer->stride}, {0, 1, 1}, {1, 1, 1}}};
+    Label detail;
+    TEXT_SET(detail.characters, "chain %d->%d stride %d %dx%d batch %d", layer->channels,
+             layer->filters, layer->stride, layer->height, layer->width, layer->batch);
+    Row row = {cases_build_product, chains[chain].kind, &convolution, chains[chain].with, cover};
+    suite_run_row(suite, row, detail.characters);
+}
+
+static void run_for_gpu(Suite *suite, int chain) {
+    bool full = chain < FULL_CHAINS;
+    for (int i = 0; i < COUNT_OF(network_layers); i++) {
+        const Layer *layer = &network_layers[i];
+        unsigned cover = full ? COVER_FP16 | COVER_BF16 : COVER_FP16 | COVER_SLOW;
+        if (full && layer->channels == layer->filters && layer->width % 8 == 0) {
+            cover |= COVER_SETTINGS | COVER_TUNED;
+        }
+        run_chain(suite, layer, chain, cover);
+    }
+    for (int i = 0; i < COUNT_OF(odd_layers); i++) {
+        run_chain(suite, &odd_layers[i], chain, COVER_FP16 | COVER_BF16);
+    }
+    for (int i = 0; full && i < COUNT_OF(large_layers); i++) {
+        run_chain(suite, &large_layers[i], chain, COVER_FP16 | COVER_SLOW);
+    }
+}
+
+static void run_for_cpu(Suite *suite, int chain) {
+    for (int i = 0; chain < FULL_CHAINS && i < COUNT_OF(network_layers); i++) {
+        run_chain(suite, &network_layers[i], chain, COVER_ONE_MORE | COVER_SLOW);
+    }
+    for (int i = 0; i < COUNT_OF(odd_layers); i++) {
+        run_chain(suite, &odd_layers[i], chain, COVER_ONE_MORE | COVER_SLOW);
+    }
+}
+
+void cases_run_chains(Suite *suite) {
+    for (int chain = 0; chain < COUNT_OF(chains); chain++) {
+        run_chain(suite, &unusual_layer, chain,
+                  chain < FULL_CHAINS ? COVER_ALL : COVER_FP32 | COVER_ONE_MORE);
+        if (suite->options->kind == DEVICE_CUDA) {
+            run_for_gpu(suite, chain);
+        } else {
+            run_for_cpu(suite, chain);
+        }
+    }
+}

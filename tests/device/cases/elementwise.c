@@ -1,0 +1,187 @@
+/* Cases for pointwise operations, dropout, copy and zero, and the shapes that they share with
+ * batch normalization. */
+#include "tests/device/cases/cases.h"
+
+/* For scalar paths, vector paths, a single position and a mask that ends within a byte. */
+static const Shape small_shapes[] = {
+    {3, 5, {1, 7, 3}}, {3, 16, {1, 4, 6}}, {2, 24, {3, 3, 5}}, {7, 10, {1, 1, 1}}};
+
+static const Shape other_shapes[] = {
+    {1, 1, {1, 1, 2}},    {5, 1, {1, 9, 11}},   {2, 3, {2, 5, 7}},
+    {3, 8, {1, 5, 5}},    {5, 64, {1, 7, 7}},   {3, 520, {1, 3, 3}},
+    {3, 2048, {1, 2, 2}}, {2, 4099, {1, 1, 1}}, {2, 4104, {1, 1, 2}}};
+
+/* Many thread blocks, each with several passes. */
+static const Shape large_shapes[] = {{7, 3, {1, 61, 67}}, {9, 16, {1, 32, 33}}};
+static const Shape huge_shape = {37, 64, {1, 31, 32}};
+
+static void run_on_shapes(Suite *suite, Row row, const Shape *shapes, int count, unsigned cover) {
+    row.cover = cover;
+    for (int i = 0; i < count; i++) {
+        row.specification = &shapes[i];
+        suite_run_row(suite, row, suite_describe_shape(&shapes[i]).characters);
+    }
+}
+
+void cases_run_on_shapes(Suite *suite, Builder *build, OperationKind kind, const unsigned *forms,
+                         int form_count) {
+    Row row = {.build = build, .kind = kind};
+    for (int form = form_count - 1; form >= 0; form--) {
+        row.with = forms[form];
+        run_on_shapes(suite, row, small_shapes, 2, COVER_LAYOUTS);
+        run_on_shapes(suite, row, small_shapes + 2, 2, COVER_LAYOUTS | COVER_SLOW);
+    }
+    run_on_shapes(suite, row, other_shapes, COUNT_OF(other_shapes), COVER_LAYOUTS);
+    run_on_shapes(suite, row, large_shapes, COUNT_OF(large_shapes),
+                  COVER_FP16 | COVER_ONE_MORE | COVER_SETTINGS);
+    if (suite->options->kind == DEVICE_CUDA) {
+        run_on_shapes(suite, row, &huge_shape, 1, COVER_FP16 | COVER_SLOW);
+    }
+}
+
+static NumberType bias_type(const Case *test, unsigned with) {
+    return case_other_type(test, with & WITH_MIXED_TYPES ? 2 : 0);
+}
+
+Tensor cases_add_pointwise(Case *test, Tensor input, unsigned with) {
+    Operation *operation = case_add_operation(test, OPERATION_POINTWISE);
+    Tensor *operands = operation->operands;
+    operation->relu = with & WITH_RELU;
+    operands[OPERAND_INPUT] = input;
+    operands[OPERAND_OUTPUT] = with & WITH_IN_PLACE ? input : case_poisoned(test, input);
+    if (with & WITH_BIAS) {
+        operands[OPERAND_BIAS] =
+            case_vector(test, bias_type(test, with), input.shape.channels, -1, 1);
+    }
+    if (with & WITH_SECOND_INPUT) {
+        operands[OPERAND_SECOND_INPUT] = case_activation(test, input.shape);
+    }
+    return operands[OPERAND_OUTPUT];
+}
+
+static Tensor add_input(Case *test, Shape shape, unsigned with) {
+    Tensor input = case_activation(test, shape);
+    if (with & WITH_NON_FINITE) {
+        case_add_non_finite(input.data);
+    }
+    return input;
+}
+
+static void build_pointwise(Case *test, OperationKind kind, const void *shape, unsigned with) {
+    (void)kind;
+    cases_add_pointwise(test, add_input(test, *(const Shape *)shape, with), with);
+}
+
+static void build_backward(Case *test, OperationKind kind, const void *shape, unsigned with) {
+    Tensor *operands = case_add_operation(test, kind)->operands;
+    Tensor input = add_input(test, *(const Shape *)shape, with);
+    operands[OPERAND_INPUT] = input;
+    if (!(with & WITH_NO_OUTPUT)) {
+        operands[OPERAND_OUTPUT] = with & WITH_IN_PLACE ? input : case_poisoned(test, input);
+    }
+    if (with & WITH_RELU) {
+        operands[OPERAND_SAVED] = case_activation(test, input.shape);
+        Buffer *saved = operands[OPERAND_SAVED].data;
+        for (int64_t i = 0; i < saved->count; i++) {
+            bool overflowed = (with & WITH_NON_FINITE) && i % 7 == 3;
+            saved->values[i] = overflowed ? NAN : fmax(saved->values[i], 0);
+        }
+    }
+    if (with & WITH_BIAS) {
+        operands[OPERAND_BIAS_GRADIENT] =
+            case_poisoned(test, tensor_vector(bias_type(test, with), input.shape.channels, NULL));
+    }
+}
+
+static void build_dropout(Case *test, OperationKind kind, const void *shape, unsigned with) {
+    Operation *operation = case_add_operation(test, kind);
+    StepState state = case_typical_state();
+    operation->dropout = (DropoutParameters){
+        .seed = test->key, .batch_offset = 5, .probability = with & WITH_EXTREMES ? 0.0F : 0.3F};
+    operation->operands[OPERAND_INPUT] = add_input(test, *(const Shape *)shape, with);
+    operation->operands[OPERAND_OUTPUT] = case_result(test, *(const Shape *)shape, false);
+    operation->operands[OPERAND_STATE] = case_state(test, &state);
+}
+
+static void build_zero(Case *test, OperationKind kind, const void *like, unsigned with) {
+    (void)with;
+    case_add_operation(test, kind)->operands[OPERAND_OUTPUT] =
+        case_poisoned(test, *(const Tensor *)like);
+}
+
+typedef struct Copy {
+    const char *name;
+    Shape input;
+    int64_t output_channels;
+    CopyParameters parameters;
+    bool other_layout;
+    int type_distance;
+} Copy;
+
+static void build_copy(Case *test, OperationKind kind, const void *specification, unsigned with) {
+    const Copy *copy = specification;
+    Operation *operation = case_add_operation(test, kind);
+    operation->copy = copy->parameters;
+    operation->accumulate = with & WITH_ACCUMULATE;
+    operation->operands[OPERAND_INPUT] = add_input(test, copy->input, with);
+    Tensor like = {copy->input, case_other_type(test, copy->type_distance),
+                   (Layout)(test->layout ^ copy->other_layout), NULL};
+    like.shape.channels = copy->output_channels;
+    bool replaced = !operation->accumulate && copy->output_channels == copy->parameters.channels;
+    operation->operands[OPERAND_OUTPUT] =
+        replaced ? case_poisoned(test, like) : case_random(test, like, -1, 1);
+}
+
+static void run_copies(Suite *suite) {
+    static const Copy copies[] = {
+        {"cast", {1, 1003, {1, 1, 1}}, 1003, {1, 0, 0, 1003}, false, 0},
+        {"pack", {1, 20011, {1, 1, 1}}, 20011, {1.0F / 3, 0, 0, 20011}, false, 0},
+        {"overflow", {1, 264, {1, 1, 1}}, 264, {1e5F, 0, 0, 264}, false, 0},
+        {"concatenate", {3, 5, {2, 3, 5}}, 10, {1, 0, 3, 5}, false, 0},
+        {"concatenate wide", {3, 16, {1, 4, 6}}, 40, {1, 0, 24, 16}, false, 0},
+        {"concatenate unaligned", {3, 16, {1, 4, 6}}, 24, {1, 0, 3, 16}, false, 0},
+        {"slice", {3, 24, {1, 5, 3}}, 8, {1, 8, 0, 8}, false, 0},
+        {"flatten", {3, 24, {1, 7, 7}}, 24, {1, 0, 0, 24}, true, 0},
+        {"transpose part", {2, 10, {3, 5, 7}}, 7, {-0.5F, 4, 1, 5}, true, 0}};
+    for (int i = 0; i < COUNT_OF(copies); i++) {
+        Copy copy = copies[i];
+        for (; copy.type_distance < 3; copy.type_distance++) {
+            Label detail;
+            TEXT_SET(detail.characters, "%s to type+%d", copy.name, copy.type_distance);
+            Row row = {build_copy, OPERATION_COPY, &copy, WITH_NON_FINITE,
+                       shape_positions(&copy.input) > 1 ? COVER_LAYOUTS : COVER_TYPES};
+            suite_run_row(suite, row, detail.characters);
+            row.with = WITH_ACCUMULATE;
+            suite_run_row(suite, row, detail.characters);
+        }
+    }
+}
+
+void cases_run_elementwise(Suite *suite) {
+    static const unsigned forward[] = {WITH_BIAS | WITH_SECOND_INPUT | WITH_RELU,
+                                       0,
+                                       WITH_BIAS | WITH_MIXED_TYPES,
+                                       WITH_BIAS | WITH_RELU | WITH_IN_PLACE,
+                                       WITH_SECOND_INPUT | WITH_IN_PLACE,
+                                       WITH_RELU | WITH_NON_FINITE};
+    static const unsigned backward[] = {WITH_RELU | WITH_BIAS,
+                                        0,
+                                        WITH_RELU | WITH_IN_PLACE,
+                                        WITH_RELU | WITH_BIAS | WITH_IN_PLACE | WITH_MIXED_TYPES,
+                                        WITH_BIAS | WITH_NO_OUTPUT,
+                                        WITH_RELU | WITH_BIAS | WITH_NO_OUTPUT,
+                                        WITH_RELU | WITH_BIAS | WITH_NON_FINITE};
+    static const unsigned dropout[] = {0, WITH_EXTREMES, WITH_NON_FINITE};
+    cases_run_on_shapes(suite, build_pointwise, OPERATION_POINTWISE, forward, COUNT_OF(forward));
+    cases_run_on_shapes(suite, build_backward, OPERATION_POINTWISE_BACKWARD, backward,
+                        COUNT_OF(backward));
+    cases_run_on_shapes(suite, build_dropout, OPERATION_DROPOUT, dropout, COUNT_OF(dropout));
+    run_copies(suite);
+    const Tensor zeroed[] = {
+        tensor_vector(NUMBER_UINT8, 1, NULL), tensor_vector(NUMBER_UINT8, 1003, NULL),
+        tensor_vector(NUMBER_FP64, 32, NULL), tensor_vector(NUMBER_FP16, 300007, NULL)};
+    for (int i = 0; i < COUNT_OF(zeroed); i++) {
+        suite_run_row(suite, (Row){build_zero, OPERATION_ZERO, &zeroed[i], 0, COVER_FP32},
+                      text_bytes((double)tensor_bytes(&zeroed[i])).characters);
+    }
+}

@@ -1,0 +1,157 @@
+/* The four operations of batch normalization. */
+#include "tests/device/reference/reference.h"
+
+/* A fused kernel may sum its results before it rounds them. Those differences are independent, so
+ * they add in squares. */
+static void allow_for_noise(Buffer *sums, double *squares, double noise) {
+    for (int64_t i = 0; i < sums->count; i++) {
+        sums->slack[i] += 4 * noise * sqrt(squares[i]);
+    }
+    free(squares);
+}
+
+void reference_batchnorm_statistics(const Operation *operation) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    Buffer *sums = reference_write(operation, OPERAND_SUMS);
+    int64_t channels = input->tensor.shape.channels;
+    double *squares = buffer_allocate(2 * channels, sizeof(double));
+    for (int64_t i = 0; i < input->count; i++) {
+        int64_t c = i % channels;
+        double x = input->values[i];
+        reference_add(sums, c, x, SUM_ERROR);
+        reference_add(sums, channels + c, x * x, SUM_ERROR);
+        squares[c] += x * x;
+        squares[channels + c] += 4 * x * x * x * x;
+    }
+    allow_for_noise(sums, squares, input->noise);
+}
+
+static void move_running(Buffer *running, int64_t index, double target, double momentum) {
+    double kept = (1 - momentum) * running->values[index];
+    reference_put(running, index, kept + momentum * target,
+                  FORMULA_ERROR * (fabs(running->values[index]) + fabs(momentum * target)));
+}
+
+static void find_moments(const Operation *operation, int64_t c, double *mean, double *inverse) {
+    const BatchnormParameters *batchnorm = &operation->batchnorm;
+    const double *sums = reference_read(operation, OPERAND_SUMS);
+    int64_t channels = operation->operands[OPERAND_INPUT].shape.channels;
+    if (sums == NULL) {
+        const double *running = reference_read(operation, OPERAND_RUNNING);
+        *mean = running[c];
+        *inverse = 1 / sqrt(running[channels + c] + batchnorm->epsilon);
+        return;
+    }
+    *mean = sums[c] / batchnorm->count;
+    double variance = fmax(sums[channels + c] / batchnorm->count - *mean * *mean, 0);
+    *inverse = 1 / sqrt(variance + batchnorm->epsilon);
+    Buffer *moments = reference_write(operation, OPERAND_MOMENTS);
+    reference_put(moments, c, *mean, FORMULA_ERROR * fabs(*mean));
+    reference_put(moments, channels + c, *inverse, FORMULA_ERROR * *inverse);
+    Buffer *running = reference_write(operation, OPERAND_RUNNING);
+    move_running(running, c, *mean, batchnorm->momentum);
+    move_running(running, channels + c, variance * batchnorm->count / (batchnorm->count - 1),
+                 batchnorm->momentum);
+}
+
+static void put_mask_bit(Buffer *mask, int64_t element, double value, double slack) {
+    double bit = 1 << element % 8;
+    mask->values[element / 8] += value <= 0 ? 0 : bit;
+    mask->slack[element / 8] += isfinite(value) && fabs(value) < slack ? bit : 0;
+}
+
+void reference_batchnorm_apply(const Operation *operation) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    const double *weight = reference_read(operation, OPERAND_WEIGHT);
+    const double *bias = reference_read(operation, OPERAND_BIAS);
+    const double *seconds = reference_read(operation, OPERAND_SECOND_INPUT);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    Buffer *mask = reference_write(operation, OPERAND_MASK);
+    int64_t channels = input->tensor.shape.channels;
+    double *moments = buffer_allocate(2 * channels, sizeof(double));
+    for (int64_t c = 0; c < channels; c++) {
+        find_moments(operation, c, &moments[c], &moments[channels + c]);
+    }
+    for (int64_t i = 0; mask != NULL && i < mask->count; i++) {
+        reference_put(mask, i, 0, 0);
+    }
+    for (int64_t i = 0; i < input->count; i++) {
+        int64_t c = i % channels;
+        double scale = moments[channels + c] * weight[c];
+        double second = seconds != NULL ? seconds[i] : 0;
+        double value = (input->values[i] - moments[c]) * scale + bias[c] + second;
+        double size = (fabs(input->values[i]) + fabs(moments[c])) * fabs(scale);
+        double slack = FORMULA_ERROR * (size + fabs(bias[c]) + fabs(second));
+        reference_put(output, i, operation->relu ? reference_relu(value) : value, slack);
+        if (mask != NULL) {
+            put_mask_bit(mask, buffer_memory_index(input, i), value, slack);
+        }
+    }
+    free(moments);
+}
+
+typedef struct Terms {
+    double gradient;
+    double normalized;
+    double normalized_size; /* before the mean cancels */
+} Terms;
+
+static Terms find_terms(const Operation *operation, int64_t index) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    const double *mask = reference_read(operation, OPERAND_MASK);
+    const double *moments = reference_read(operation, OPERAND_MOMENTS);
+    int64_t channels = input->tensor.shape.channels;
+    int64_t element = buffer_memory_index(input, index);
+    bool passes = mask == NULL || ((int)mask[element / 8] >> element % 8 & 1);
+    double saved = reference_read(operation, OPERAND_SAVED)[index];
+    double mean = moments[index % channels];
+    double inverse = moments[channels + index % channels];
+    return (Terms){passes ? input->values[index] : 0, (saved - mean) * inverse,
+                   (fabs(saved) + fabs(mean)) * inverse};
+}
+
+void reference_batchnorm_gradient_sums(const Operation *operation) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    Buffer *sums = reference_write(operation, OPERAND_SUMS);
+    int64_t channels = input->tensor.shape.channels;
+    double *squares = buffer_allocate(2 * channels, sizeof(double));
+    for (int64_t i = 0; i < input->count; i++) {
+        int64_t c = i % channels;
+        Terms terms = find_terms(operation, i);
+        double product = terms.gradient * terms.normalized;
+        reference_add(sums, c, terms.gradient, SUM_ERROR);
+        reference_add(sums, channels + c, product, SUM_ERROR);
+        sums->slack[channels + c] += FORMULA_ERROR * fabs(terms.gradient) * terms.normalized_size;
+        squares[c] += terms.gradient * terms.gradient;
+        squares[channels + c] += product * product;
+    }
+    allow_for_noise(sums, squares, input->noise);
+}
+
+void reference_batchnorm_backward(const Operation *operation) {
+    const BatchnormParameters *batchnorm = &operation->batchnorm;
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    const double *sums = reference_read(operation, OPERAND_SUMS);
+    const double *moments = reference_read(operation, OPERAND_MOMENTS);
+    const double *weight = reference_read(operation, OPERAND_WEIGHT);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    Buffer *second_output = reference_write(operation, OPERAND_SECOND_OUTPUT);
+    int64_t channels = input->tensor.shape.channels;
+    for (int64_t i = 0; i < input->count; i++) {
+        int64_t c = i % channels;
+        Terms terms = find_terms(operation, i);
+        double scale = weight[c] * moments[channels + c];
+        double mean = sums[c] / batchnorm->count;
+        double slope = sums[channels + c] / batchnorm->count;
+        double size = fabs(terms.gradient) + fabs(mean) + terms.normalized_size * fabs(slope);
+        reference_put(output, i, scale * (terms.gradient - mean - terms.normalized * slope),
+                      FORMULA_ERROR * fabs(scale) * size);
+        reference_put(second_output, i, terms.gradient, 0);
+    }
+    for (int64_t i = 0; i < 2 * channels; i++) {
+        OperandRole role = i < channels ? OPERAND_BIAS_GRADIENT : OPERAND_WEIGHT_GRADIENT;
+        double value = batchnorm->gradient_share * sums[i];
+        reference_put(reference_write(operation, role), i % channels, value,
+                      FORMULA_ERROR * fabs(value));
+    }
+}

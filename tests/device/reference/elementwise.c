@@ -1,0 +1,72 @@
+/* Operations in which each result comes from one position: pointwise, dropout, copy and zero. */
+#include "tests/device/reference/reference.h"
+
+void reference_pointwise(const Operation *operation) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    const double *biases = reference_read(operation, OPERAND_BIAS);
+    const double *seconds = reference_read(operation, OPERAND_SECOND_INPUT);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    for (int64_t i = 0; i < output->count; i++) {
+        double bias = biases != NULL ? biases[i % input->tensor.shape.channels] : 0;
+        double second = seconds != NULL ? seconds[i] : 0;
+        double sum = input->values[i] + bias + second;
+        double size = fabs(input->values[i]) + fabs(bias) + fabs(second);
+        reference_put(output, i, operation->relu ? reference_relu(sum) : sum,
+                      input->slack[i] + FORMULA_ERROR * size);
+    }
+}
+
+void reference_pointwise_backward(const Operation *operation) {
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    const double *saved = reference_read(operation, OPERAND_SAVED);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    Buffer *bias_gradient = reference_write(operation, OPERAND_BIAS_GRADIENT);
+    int64_t channels = input->tensor.shape.channels;
+    for (int64_t c = 0; c < channels; c++) {
+        reference_put(bias_gradient, c, 0, 0);
+    }
+    for (int64_t i = 0; i < input->count; i++) {
+        double gradient = saved != NULL && saved[i] <= 0 ? 0 : input->values[i];
+        reference_put(output, i, gradient, 0);
+        reference_add(bias_gradient, i % channels, gradient, SUM_ERROR);
+    }
+}
+
+void reference_dropout(const Operation *operation) {
+    const DropoutParameters *dropout = &operation->dropout;
+    const double *input = reference_read(operation, OPERAND_INPUT);
+    StepState state = buffer_read_state(reference_read(operation, OPERAND_STATE));
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    int64_t channels = output->tensor.shape.channels;
+    int64_t positions = shape_positions(&output->tensor.shape);
+    for (int64_t i = 0; i < output->count; i++) {
+        int64_t row = i / channels;
+        uint64_t key = dropout_key(dropout, state.step, row / positions);
+        bool kept = dropout_keeps(dropout, key, i % channels * positions + row % positions);
+        double value = kept ? input[i] / (1.0 - dropout->probability) : 0;
+        reference_put(output, i, value, FORMULA_ERROR * fabs(value));
+    }
+}
+
+void reference_copy(const Operation *operation) {
+    const CopyParameters *copy = &operation->copy;
+    const Buffer *input = case_operand(operation, OPERAND_INPUT);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    int64_t input_channels = input->tensor.shape.channels;
+    for (int64_t row = 0; row < input->count / input_channels; row++) {
+        for (int64_t c = 0; c < copy->channels; c++) {
+            int64_t i = row * output->tensor.shape.channels + copy->output_channel + c;
+            double start = operation->accumulate ? output->values[i] : 0;
+            reference_put(output, i, start, FORMULA_ERROR * fabs(start));
+            double value = input->values[row * input_channels + copy->input_channel + c];
+            reference_add(output, i, copy->scale * value, FORMULA_ERROR);
+        }
+    }
+}
+
+void reference_zero(const Operation *operation) {
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    for (int64_t i = 0; i < output->count; i++) {
+        reference_put(output, i, 0, 0);
+    }
+}
