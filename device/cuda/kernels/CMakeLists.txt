@@ -1,0 +1,5 @@
+add_library(amptrain_cuda_kernels
+  batchnorm_backward.cu batchnorm_forward.cu check.cu copy.cu dropout.cu fill.cu input.cu launch.cu
+  loss.cu pointwise.cu pool_adaptive.cu pool_backward.cu pool_forward.cu shortcut.cu step.cu sums.cu
+  update.cu walk.cu)
+target_link_libraries(amptrain_cuda_kernels PUBLIC amptrain_core CUDA::cudart)

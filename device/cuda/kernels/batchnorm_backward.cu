@@ -1,0 +1,165 @@
+/* Batch norm's backward pass: the gradient's sums, backwards, and then the input gradient,
+ * forwards from where the sums ended. */
+#include "device/cuda/kernels/batchnorm.cuh"
+#include "device/cuda/kernels/families.cuh"
+#include "device/cuda/kernels/sums.cuh"
+#include "device/cuda/kernels/walk.cuh"
+
+namespace {
+
+constexpr int SUMS_BLOCKS = 3;
+constexpr int BACKWARD_BLOCKS = 2;
+
+struct Sources {
+    const void *gradient;
+    const void *saved; /* NULL when the result does not depend on it */
+    const uint8_t *mask;
+};
+
+template <typename P> struct Item {
+    P gradient;
+    P saved;
+    uint32_t mask_byte;
+
+    DEVICE_INLINE void load(const Sources &sources, uint32_t index) {
+        gradient.load(sources.gradient, index);
+        if (sources.saved != nullptr) {
+            saved.load(sources.saved, index);
+        }
+        mask_byte = sources.mask != nullptr ? sources.mask[index / WIDE] : 0xFFU;
+    }
+
+    /* Element `i` of the pack at `index`. */
+    DEVICE_INLINE float masked(uint32_t index, int i) const {
+        uint32_t bit = P::WIDTH == WIDE ? i : index % WIDE;
+        return (mask_byte & (1U << bit)) != 0 ? gradient[i] : 0.0F;
+    }
+};
+
+struct SumsArguments {
+    Walk walk;
+    Sources sources;
+    const float *moments;
+    GridSums sums;
+};
+
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS, SUMS_BLOCKS)
+    batchnorm_gradient_sums(SumsArguments job) {
+    kernel_begin();
+    const Walk &walk = job.walk;
+    float means[P::WIDTH] = {};
+    float inverse_deviation = 0.0F;
+    float parts[2][P::WIDTH] = {};
+    walk_run<P, Item<P>>(
+        walk, [&](Item<P> &item, uint32_t index) { item.load(job.sources, index); },
+        [&] {
+            if (walk.owns_channel()) {
+                inverse_deviation = job.moments[walk.channels + walk.owned_channel()];
+            }
+            walk_share(walk, means, [&](uint32_t channel) { return job.moments[channel]; });
+        },
+        [&](const Item<P> &item, uint32_t index) {
+#pragma unroll
+            for (int i = 0; i < P::WIDTH; i++) {
+                float gradient = item.masked(index, i);
+                parts[0][i] += gradient;
+                parts[1][i] = fmaf(gradient, item.saved[i] - means[i], parts[1][i]);
+            }
+        });
+
+    float totals[2];
+    walk_sum(walk, parts, totals);
+    if (walk.owns_channel()) {
+        job.sums.add(blockIdx.y, walk.owned_channel(), totals[0]);
+        job.sums.add(blockIdx.y, walk.channels + walk.owned_channel(),
+                     (double)totals[1] * inverse_deviation);
+    }
+}
+
+struct BackwardArguments {
+    Walk walk;
+    Sources sources;
+    NormGradientChannels norm;
+    void *output;
+    void *masked_output;
+};
+
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS, BACKWARD_BLOCKS)
+    batchnorm_backward(BackwardArguments job) {
+    kernel_begin();
+    NormGradientCoefficients coefficients[P::WIDTH] = {};
+    walk_run<P, Item<P>>(
+        job.walk, [&](Item<P> &item, uint32_t index) { item.load(job.sources, index); },
+        [&] {
+            walk_share(job.walk, coefficients, [&](uint32_t channel) {
+                return norm_gradient_coefficients(job.norm, channel, blockIdx.y == 0);
+            });
+        },
+        [&](const Item<P> &item, uint32_t index) {
+            float gradients[P::WIDTH];
+            float values[P::WIDTH];
+#pragma unroll
+            for (int i = 0; i < P::WIDTH; i++) {
+                gradients[i] = item.masked(index, i);
+                values[i] = coefficients[i].apply(gradients[i], item.saved[i]);
+            }
+            if (job.output != nullptr) {
+                pack_write<P>(job.output, index, values);
+            }
+            if (job.masked_output != nullptr) {
+                pack_write<P>(job.masked_output, index, gradients);
+            }
+        });
+}
+
+Sources sources_make(const Operation *operation) {
+    return {operand_data(operation, OPERAND_INPUT), operand_data(operation, OPERAND_SAVED),
+            operand_data<uint8_t>(operation, OPERAND_MASK)};
+}
+
+Walk sums_walk(const LaunchContext *context, const Operation *operation) {
+    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_BACKWARDS, SUMS_BLOCKS);
+}
+
+} // namespace
+
+size_t batchnorm_gradient_sums_workspace_bytes(const LaunchContext *context,
+                                               const Operation *operation) {
+    Walk walk = sums_walk(context, operation);
+    return grid_sums_workspace_bytes(context->deterministic, walk.blocks_per_tile,
+                                     2 * walk.channels);
+}
+
+cudaError_t batchnorm_gradient_sums_launch(const LaunchContext *context,
+                                           const Operation *operation) {
+    Walk walk = sums_walk(context, operation);
+    SumsArguments job = {
+        walk, sources_make(operation), operand_data<float>(operation, OPERAND_MOMENTS),
+        grid_sums_make(context, operand_data<double>(operation, OPERAND_SUMS),
+                       context->deterministic, walk.blocks_per_tile, 2 * walk.channels)};
+    NumberType type = operation->operands[OPERAND_INPUT].type;
+    cudaError_t launched = with_pack(type, walk.width, [&](auto pack) {
+        return launch_kernel(context, batchnorm_gradient_sums<decltype(pack)>, walk.grid(), job);
+    });
+    return grid_sums_finish(context, job.sums, launched);
+}
+
+cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operation *operation) {
+    const Tensor *input = &operation->operands[OPERAND_INPUT];
+    BackwardArguments job = {walk_plan(context, input, WALK_FORWARDS, BACKWARD_BLOCKS),
+                             sources_make(operation), norm_gradient_channels_make(operation),
+                             operand_data(operation, OPERAND_OUTPUT),
+                             operand_data(operation, OPERAND_SECOND_OUTPUT)};
+    if (job.output == nullptr) {
+        job.sources.saved = nullptr;
+    }
+    if (job.output == nullptr && job.masked_output == nullptr) {
+        job.walk.rows = 0;
+        job.walk.blocks_per_tile = 1;
+    }
+    return with_pack(input->type, job.walk.width, [&](auto pack) {
+        return launch_kernel(context, batchnorm_backward<decltype(pack)>, job.walk.grid(), job);
+    });
+}

@@ -1,0 +1,195 @@
+/* Batch norm's forward pass: the statistics, backwards from where the convolution ended, and then
+ * the normalization, forwards from where the statistics ended. */
+#include "device/cuda/kernels/batchnorm.cuh"
+#include "device/cuda/kernels/families.cuh"
+#include "device/cuda/kernels/sums.cuh"
+#include "device/cuda/kernels/walk.cuh"
+
+namespace {
+
+constexpr int STATISTICS_BLOCKS = 4;
+constexpr int APPLY_BLOCKS = 3;
+
+struct StatisticsArguments {
+    Walk walk;
+    const void *input;
+    GridSums sums;
+    uint32_t full_rounds; /* in which every thread of the grid has a row */
+    uint32_t last_rows;   /* in the round after those */
+};
+
+/* How many values of each channel this block reads. */
+DEVICE_INLINE uint32_t block_value_count(const StatisticsArguments &job) {
+    uint32_t block_rows = job.walk.block_rows();
+    uint32_t before = min(job.last_rows, blockIdx.y * block_rows);
+    uint32_t rows = job.full_rounds * block_rows + min(job.last_rows - before, block_rows);
+    return job.walk.channel_step == 0 ? rows * job.walk.width : rows;
+}
+
+/* A block sums distances from its first value of each channel, the pivot, which FP32 holds well
+ * however large the mean. The pivot returns in FP64. */
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS, STATISTICS_BLOCKS)
+    batchnorm_statistics(StatisticsArguments job) {
+    kernel_begin();
+    const Walk &walk = job.walk;
+    uint32_t pivot_row = blockIdx.y * walk.block_rows();
+    float pivots[P::WIDTH] = {};
+    float owned_pivot = 0.0F;
+    float parts[2][P::WIDTH] = {};
+    walk_run<P, P>(
+        walk, [&](P &pack, uint32_t index) { pack.load(job.input, index); },
+        [&] {
+            uint32_t owned = walk.owns_channel() ? walk.owned_channel() : 0;
+            uint32_t first = walk.first_channel() < walk.channels ? walk.first_channel() : 0;
+            P pack = pack_load<P>(job.input, walk.index(pivot_row, first));
+            owned_pivot = element_load<P>(job.input, walk.index(pivot_row, owned));
+#pragma unroll
+            for (int i = 0; i < P::WIDTH; i++) {
+                pivots[i] = walk.channel_step == 0 ? pack[0] : pack[i];
+            }
+        },
+        [&](const P &pack, uint32_t) {
+#pragma unroll
+            for (int i = 0; i < P::WIDTH; i++) {
+                float distance = pack[i] - pivots[i];
+                parts[0][i] += distance;
+                parts[1][i] = fmaf(distance, distance, parts[1][i]);
+            }
+        });
+
+    float totals[2];
+    walk_sum(walk, parts, totals);
+    if (walk.owns_channel()) {
+        double pivot = owned_pivot;
+        double sum = totals[0] + pivot * block_value_count(job);
+        job.sums.add(blockIdx.y, walk.owned_channel(), sum);
+        job.sums.add(blockIdx.y, walk.channels + walk.owned_channel(),
+                     totals[1] + pivot * (sum + totals[0]));
+    }
+}
+
+struct ApplyArguments {
+    Walk walk;
+    NormChannels norm;
+    const void *input;
+    const void *residual;
+    void *output;
+    uint8_t *mask;
+    bool relu;
+    /* For batchnorm_apply_flat(). */
+    uint32_t elements;
+    Divisor channel_run; /* elements before the channel changes */
+    Divisor channels;
+};
+
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS, APPLY_BLOCKS) batchnorm_apply(ApplyArguments job) {
+    struct Item {
+        P input, residual;
+    };
+    kernel_begin();
+    NormCoefficients coefficients[WIDE] = {};
+    walk_run<P, Item>(
+        job.walk,
+        [&](Item &item, uint32_t index) {
+            item.input.load(job.input, index);
+            if (job.residual != nullptr) {
+                item.residual.load(job.residual, index);
+            }
+        },
+        [&] {
+            walk_share(job.walk, coefficients, [&](uint32_t channel) {
+                return norm_coefficients(job.norm, channel, blockIdx.y == 0);
+            });
+        },
+        [&](const Item &item, uint32_t index) {
+            float values[WIDE];
+#pragma unroll
+            for (int i = 0; i < WIDE; i++) {
+                values[i] = coefficients[i].apply(item.input[i]) + item.residual[i];
+            }
+            uint32_t bits = norm_activate(values, job.relu);
+            pack_write<P>(job.output, index, values);
+            if (job.mask != nullptr) {
+                job.mask[index / WIDE] = (uint8_t)bits;
+            }
+        });
+}
+
+/* For shapes without wide packs: a thread for each element, so that a warp has whole mask bytes. */
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_apply_flat(ApplyArguments job) {
+    kernel_begin();
+    uint32_t index = grid_thread();
+    uint32_t bit = 0;
+    if (index < job.elements) {
+        P input = pack_load<P>(job.input, index);
+        P residual = job.residual != nullptr ? pack_load<P>(job.residual, index) : P{};
+        uint32_t rest = job.channel_run.quotient(index);
+        uint32_t channel = job.channels.split(rest);
+        bool is_first = index == channel * job.channel_run.value;
+        float values[1] = {norm_coefficients(job.norm, channel, is_first).apply(input[0]) +
+                           residual[0]};
+        bit = norm_activate(values, job.relu);
+        pack_write<P>(job.output, index, values);
+    }
+    if (job.mask != nullptr) {
+        uint32_t bits = __ballot_sync(ALL_LANES, bit != 0);
+        if (index % WIDE == 0 && index < job.elements) {
+            job.mask[index / WIDE] = (uint8_t)(bits >> (index % WARP_THREADS));
+        }
+    }
+}
+
+Walk statistics_walk(const LaunchContext *context, const Operation *operation) {
+    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_BACKWARDS,
+                     STATISTICS_BLOCKS);
+}
+
+} // namespace
+
+size_t batchnorm_statistics_workspace_bytes(const LaunchContext *context,
+                                            const Operation *operation) {
+    Walk walk = statistics_walk(context, operation);
+    return grid_sums_workspace_bytes(context->deterministic, walk.blocks_per_tile,
+                                     2 * walk.channels);
+}
+
+cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Operation *operation) {
+    const Tensor *input = &operation->operands[OPERAND_INPUT];
+    Walk walk = statistics_walk(context, operation);
+    GridSums sums = grid_sums_make(context, operand_data<double>(operation, OPERAND_SUMS),
+                                   context->deterministic, walk.blocks_per_tile, 2 * walk.channels);
+    uint32_t round_rows = walk.blocks_per_tile * walk.block_rows();
+    StatisticsArguments job = {walk, input->data, sums, walk.rows / round_rows,
+                               walk.rows % round_rows};
+    cudaError_t launched = with_pack(input->type, walk.width, [&](auto pack) {
+        return launch_kernel(context, batchnorm_statistics<decltype(pack)>, walk.grid(), job);
+    });
+    return grid_sums_finish(context, sums, launched);
+}
+
+cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation *operation) {
+    const Tensor *input = &operation->operands[OPERAND_INPUT];
+    ApplyArguments job;
+    job.walk = walk_plan(context, input, WALK_FORWARDS, APPLY_BLOCKS);
+    job.norm = norm_channels_make(operation);
+    job.input = input->data;
+    job.residual = operand_data(operation, OPERAND_SECOND_INPUT);
+    job.output = operand_data(operation, OPERAND_OUTPUT);
+    job.mask = operand_data<uint8_t>(operation, OPERAND_MASK);
+    job.relu = operation->relu;
+    job.elements = (uint32_t)shape_elements(&input->shape);
+    job.channel_run = divisor_make(job.walk.channel_stride);
+    job.channels = divisor_make(job.walk.channels);
+    if (job.walk.width == WIDE) {
+        return with_pack<WIDE>(input->type, [&](auto pack) {
+            return launch_kernel(context, batchnorm_apply<decltype(pack)>, job.walk.grid(), job);
+        });
+    }
+    return with_pack<1>(input->type, [&](auto pack) {
+        return launch_kernel(context, batchnorm_apply_flat<decltype(pack)>,
+                             divide_up(job.elements, BLOCK_THREADS), job);
+    });
+}

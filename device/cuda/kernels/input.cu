@@ -1,0 +1,140 @@
+/* Builds a batch from stored samples. blockIdx.x is the sample; one thread of a block works out
+ * its row and augmentation, and the blocks along y share its elements and labels. */
+#include <algorithm>
+
+#include "device/cuda/kernels/families.cuh"
+#include "device/cuda/kernels/geometry.cuh"
+
+namespace {
+
+struct Arguments {
+    InputParameters input;
+    Geometry image; /* of OUTPUT */
+    Geometry label; /* of SECOND_OUTPUT */
+    const StepState *state;
+    const void *stored;
+    const int32_t *stored_labels;
+    const float *weight;
+    const float *bias;
+    Floats output;
+    int32_t *labels;
+};
+
+struct Source {
+    int64_t row; /* -1 for a padding sample */
+    Augmentation move;
+};
+
+DEVICE_INLINE Source source_find(const Arguments &job) {
+    const InputParameters &input = job.input;
+    Cursor cursor = job.state->cursor;
+    int64_t step = job.state->step;
+    int64_t sample = sampling_pick(&input.sampling, cursor, input.batch_offset + blockIdx.x);
+    Source source = {sample, sampling_augment(&input.sampling, cursor.epoch, sample,
+                                              input.crop_padding, input.flip)};
+    if (sample >= 0 && input.ring_slots > 0) {
+        source.row = step % input.ring_slots * input.ring_rows + input.ring_offset + blockIdx.x;
+    }
+    return source;
+}
+
+/* The stored position that `place` reads, or -1 if there is none. */
+DEVICE_INLINE int source_position(const Source &source, const Geometry &geometry,
+                                  const Place &place) {
+    int x = place.at[AXIS_WIDTH];
+    x = (source.move.flip ? (int)geometry.size[AXIS_WIDTH].value - 1 - x : x) + source.move.shift_x;
+    int y = place.at[AXIS_HEIGHT] + source.move.shift_y;
+    bool inside =
+        source.row >= 0 && geometry.contains(AXIS_HEIGHT, y) && geometry.contains(AXIS_WIDTH, x);
+    return inside ? (int)geometry.position(place.at[AXIS_DEPTH], y, x) : -1;
+}
+
+DEVICE_INLINE int32_t label_read(const Arguments &job, const Source &source, uint32_t index) {
+    int position = source.row >= 0 ? 0 : -1;
+    if (job.label.positions > 1) {
+        position = source_position(source, job.label, job.label.locate(index));
+    }
+    return position >= 0 ? job.stored_labels[source.row * job.label.positions + position] : -1;
+}
+
+template <typename Stored, int WIDTH>
+DEVICE_INLINE void pack_build(const Arguments &job, const Source &source, uint32_t index) {
+    const Geometry &image = job.image;
+    const Stored *sample = static_cast<const Stored *>(job.stored) +
+                           (source.row >= 0 ? source.row : 0) * image.sample_stride;
+    Stored stored[WIDTH];
+    uint32_t channels[WIDTH];
+    bool inside[WIDTH];
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) {
+        Place place = image.locate(index + i);
+        int position = source_position(source, image, place);
+        inside[i] = position >= 0;
+        channels[i] = place.channel;
+        stored[i] = inside[i] ? sample[position * image.channels.value + place.channel] : Stored{};
+    }
+    float values[WIDTH];
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) {
+        values[i] = fmaf((float)stored[i], job.weight[channels[i]], job.bias[channels[i]]);
+    }
+    job.output.write(blockIdx.x * image.sample_stride + index, values);
+}
+
+template <typename Stored, int WIDTH>
+__global__ void __launch_bounds__(BLOCK_THREADS) input_build(Arguments job) {
+    __shared__ Source shared_source;
+    kernel_begin();
+    if (threadIdx.x == 0) {
+        shared_source = source_find(job);
+    }
+    __syncthreads();
+    Source source = shared_source;
+    uint32_t threads = gridDim.y * BLOCK_THREADS;
+    uint32_t thread = blockIdx.y * BLOCK_THREADS + threadIdx.x;
+    for (uint32_t at = thread * WIDTH; at < job.image.sample_stride; at += threads * WIDTH) {
+        pack_build<Stored, WIDTH>(job, source, at);
+    }
+    /* From the last thread down, since those have the fewest elements. */
+    for (uint32_t at = threads - 1 - thread; at < job.label.positions; at += threads) {
+        job.labels[blockIdx.x * job.label.positions + at] = label_read(job, source, at);
+    }
+}
+
+template <int WIDTH>
+cudaError_t build_launch(const LaunchContext *context, const Operation *operation,
+                         const Arguments &job) {
+    constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
+    uint32_t batch = (uint32_t)operation->operands[OPERAND_OUTPUT].shape.batch;
+    uint32_t needed = divide_up(job.image.sample_stride / WIDTH, BLOCK_THREADS);
+    uint32_t filling = divide_up(context->multiprocessors * BLOCKS_PER_MULTIPROCESSOR, batch);
+    dim3 grid(batch, std::min(needed, filling));
+    switch (operation->operands[OPERAND_INPUT].type) {
+    case NUMBER_UINT8:
+        return launch_kernel(context, input_build<uint8_t, WIDTH>, grid, job);
+    case NUMBER_FP16:
+        return launch_kernel(context, input_build<__half, WIDTH>, grid, job);
+    case NUMBER_FP32:
+        return launch_kernel(context, input_build<float, WIDTH>, grid, job);
+    default:
+        return cudaErrorInvalidValue;
+    }
+}
+
+} // namespace
+
+cudaError_t input_launch(const LaunchContext *context, const Operation *operation) {
+    Arguments job;
+    job.input = operation->input;
+    job.image = geometry_make(&operation->operands[OPERAND_OUTPUT]);
+    job.label = geometry_make(&operation->operands[OPERAND_SECOND_OUTPUT]);
+    job.state = operand_data<StepState>(operation, OPERAND_STATE);
+    job.stored = operand_data(operation, OPERAND_INPUT);
+    job.stored_labels = operand_data<int32_t>(operation, OPERAND_SECOND_INPUT);
+    job.weight = operand_data<float>(operation, OPERAND_WEIGHT);
+    job.bias = operand_data<float>(operation, OPERAND_BIAS);
+    job.output = operand_floats(operation, OPERAND_OUTPUT);
+    job.labels = operand_data<int32_t>(operation, OPERAND_SECOND_OUTPUT);
+    return job.image.sample_stride % WIDE == 0 ? build_launch<WIDE>(context, operation, job)
+                                               : build_launch<1>(context, operation, job);
+}

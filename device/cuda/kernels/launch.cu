@@ -1,0 +1,71 @@
+/* Hands an operation to its family of kernels. */
+#include "device/cuda/kernels/families.cuh"
+
+namespace {
+
+struct Family {
+    Launcher *launch;
+    WorkspaceSizer *workspace_bytes = nullptr;
+};
+
+Family family_find(const Operation *operation) {
+    switch (operation->kind) {
+    case OPERATION_INPUT:
+        return {input_launch};
+    case OPERATION_POINTWISE:
+        return {pointwise_launch};
+    case OPERATION_POINTWISE_BACKWARD:
+        return {pointwise_backward_launch, pointwise_backward_workspace_bytes};
+    case OPERATION_BATCHNORM_STATISTICS:
+        return {batchnorm_statistics_launch, batchnorm_statistics_workspace_bytes};
+    case OPERATION_BATCHNORM_APPLY:
+        return {batchnorm_apply_launch};
+    case OPERATION_BATCHNORM_GRADIENT_SUMS:
+        return {batchnorm_gradient_sums_launch, batchnorm_gradient_sums_workspace_bytes};
+    case OPERATION_BATCHNORM_BACKWARD:
+        return {batchnorm_backward_launch};
+    case OPERATION_POOL_FORWARD:
+        return {operation->pool.mode == POOL_ADAPTIVE_AVERAGE ? pool_adaptive_launch
+                                                              : pool_window_forward_launch};
+    case OPERATION_POOL_BACKWARD:
+        return {operation->pool.mode == POOL_ADAPTIVE_AVERAGE ? pool_adaptive_launch
+                                                              : pool_window_backward_launch};
+    case OPERATION_SHORTCUT_FORWARD:
+    case OPERATION_SHORTCUT_BACKWARD:
+        return {shortcut_launch};
+    case OPERATION_DROPOUT:
+        return {dropout_launch};
+    case OPERATION_LOSS:
+        return {loss_launch, loss_workspace_bytes};
+    case OPERATION_COPY:
+        return {copy_launch};
+    case OPERATION_ZERO:
+        return {zero_launch};
+    case OPERATION_CHECK:
+        return {check_launch, check_workspace_bytes};
+    case OPERATION_UPDATE:
+        return {update_launch};
+    case OPERATION_FINISH:
+        return {finish_launch};
+    case OPERATION_STAMP:
+        return {stamp_launch};
+    case OPERATION_DELAY:
+        return {delay_launch};
+    case OPERATION_POISON:
+        return {poison_launch};
+    default:
+        return {nullptr};
+    }
+}
+
+} // namespace
+
+size_t kernels_workspace_bytes(const LaunchContext *context, const Operation *operation) {
+    Family family = family_find(operation);
+    return family.workspace_bytes != nullptr ? family.workspace_bytes(context, operation) : 0;
+}
+
+cudaError_t kernels_launch(const LaunchContext *context, const Operation *operation) {
+    Family family = family_find(operation);
+    return family.launch != nullptr ? family.launch(context, operation) : cudaErrorNotSupported;
+}

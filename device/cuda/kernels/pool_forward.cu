@@ -1,0 +1,112 @@
+/* Max and average pooling with a fixed window: a thread for each pack of the result. */
+#include "device/cuda/kernels/families.cuh"
+#include "device/cuda/kernels/pool.cuh"
+
+namespace {
+
+/* Taps along a row that are loaded together. */
+constexpr int TAPS_IN_FLIGHT = 3;
+
+/* Calls `use(pack, tap)` for each tap of the window at `place` that is inside INPUT, in order. */
+template <typename P, typename Use>
+DEVICE_INLINE void window_visit(const PoolArguments &job, const Place &place, Use use) {
+    const Window &window = job.window;
+    const Geometry &from = job.map.from;
+    auto coordinate = [&](int axis, int tap) {
+        return place.at[axis] * window.stride[axis] - window.padding[axis] +
+               tap * window.dilation[axis];
+    };
+    int columns = window.kernel[AXIS_WIDTH];
+    for (int plane = 0; plane < window.kernel[AXIS_DEPTH]; plane++) {
+        for (int row = 0; row < window.kernel[AXIS_HEIGHT]; row++) {
+            int z = coordinate(AXIS_DEPTH, plane);
+            int y = coordinate(AXIS_HEIGHT, row);
+            if (!from.contains(AXIS_DEPTH, z) || !from.contains(AXIS_HEIGHT, y)) {
+                continue;
+            }
+            for (int first = 0; first < columns; first += TAPS_IN_FLIGHT) {
+                P packs[TAPS_IN_FLIGHT];
+                bool inside[TAPS_IN_FLIGHT];
+#pragma unroll
+                for (int i = 0; i < TAPS_IN_FLIGHT; i++) {
+                    int x = coordinate(AXIS_WIDTH, first + i);
+                    inside[i] = first + i < columns && from.contains(AXIS_WIDTH, x);
+                    /* Always loading spares the branches that would put the loads in series. */
+                    packs[i].load(job.map.input, from.index(place, z, y, inside[i] ? x : 0));
+                }
+#pragma unroll
+                for (int i = 0; i < TAPS_IN_FLIGHT; i++) {
+                    if (inside[i]) {
+                        use(packs[i],
+                            (plane * window.kernel[AXIS_HEIGHT] + row) * columns + first + i);
+                    }
+                }
+            }
+        }
+    }
+}
+
+template <typename P> __global__ void __launch_bounds__(BLOCK_THREADS) pool_max(PoolArguments job) {
+    kernel_begin();
+    uint32_t index = grid_thread() * P::WIDTH;
+    if (index >= job.map.to.elements) {
+        return;
+    }
+    float best[P::WIDTH];
+    int winners[P::WIDTH] = {};
+#pragma unroll
+    for (int i = 0; i < P::WIDTH; i++) {
+        best[i] = -INFINITY;
+    }
+    int first_tap = -1;
+    window_visit<P>(job, job.map.to.locate(index), [&](const P &pack, int tap) {
+        first_tap = first_tap < 0 ? tap : first_tap;
+#pragma unroll
+        for (int i = 0; i < P::WIDTH; i++) {
+            float value = pack[i];
+            bool wins = value > best[i] || isnan(value);
+            best[i] = wins ? value : best[i];
+            winners[i] = wins ? tap : winners[i];
+        }
+    });
+    pack_write<P>(job.map.output, index, best);
+    if (job.winners.data != nullptr) {
+        /* Where every value is minus infinity, none won. */
+#pragma unroll
+        for (int i = 0; i < P::WIDTH; i++) {
+            winners[i] = max(winners[i], first_tap);
+        }
+        job.winners.store(index, winners);
+    }
+}
+
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS) pool_average(PoolArguments job) {
+    kernel_begin();
+    uint32_t index = grid_thread() * P::WIDTH;
+    if (index >= job.map.to.elements) {
+        return;
+    }
+    float sums[P::WIDTH] = {};
+    window_visit<P>(job, job.map.to.locate(index), [&](const P &pack, int) {
+#pragma unroll
+        for (int i = 0; i < P::WIDTH; i++) {
+            sums[i] = fmaf(pack[i], job.inverse_taps, sums[i]);
+        }
+    });
+    pack_write<P>(job.map.output, index, sums);
+}
+
+} // namespace
+
+cudaError_t pool_window_forward_launch(const LaunchContext *context, const Operation *operation) {
+    PoolArguments job = pool_arguments_make(operation);
+    return with_pack(job.map.type, job.map.width, [&](auto pack) {
+        using P = decltype(pack);
+        auto kernel = pool_average<P>;
+        if (job.takes_maximum) {
+            kernel = pool_max<P>;
+        }
+        return launch_kernel(context, kernel, job.map.blocks(), job);
+    });
+}

@@ -1,0 +1,42 @@
+/* Adds the blocks' partial sums in a fixed order, one warp for each column. */
+#include "device/cuda/kernels/sums.cuh"
+
+namespace {
+
+__global__ void __launch_bounds__(BLOCK_THREADS) add_partials(GridSums sums) {
+    constexpr uint32_t IN_FLIGHT = 8;
+    kernel_begin();
+    uint32_t column = blockIdx.x * (BLOCK_THREADS / WARP_THREADS) + threadIdx.x / WARP_THREADS;
+    uint32_t lane = threadIdx.x % WARP_THREADS;
+    if (column >= sums.columns) {
+        return;
+    }
+    double total = 0;
+    for (uint32_t first = lane; first < sums.rows; first += IN_FLIGHT * WARP_THREADS) {
+        double parts[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            uint32_t row = first + i * WARP_THREADS;
+            parts[i] = row < sums.rows ? sums.partials[(size_t)row * sums.columns + column] : 0.0;
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            total += parts[i];
+        }
+    }
+    total = lanes_sum(total, WARP_THREADS);
+    if (lane == 0) {
+        sums.deliver(column, total);
+    }
+}
+
+} // namespace
+
+cudaError_t grid_sums_finish(const LaunchContext *context, const GridSums &sums,
+                             cudaError_t launched) {
+    if (launched != cudaSuccess || sums.partials == nullptr) {
+        return launched;
+    }
+    return launch_kernel(context, add_partials,
+                         divide_up(sums.columns, BLOCK_THREADS / WARP_THREADS), sums);
+}
