@@ -1,0 +1,90 @@
+/* Prepared tasks. A convolution or linear layer runs the plan that the tuner chose; every other
+ * operation has exactly one kernel of ours. */
+#include "core/memory.h"
+#include "device/cuda/tuner.h"
+
+struct Kernel {
+    Kernel *next;
+    const Plan *plan; /* NULL: our kernel for the operation */
+    Task task;        /* points at the copies below */
+    Operation prologue;
+    Operation operation;
+    Operation epilogue;
+    size_t workspace_bytes;
+};
+
+static void copy_task(Kernel *kernel, const Task *task, const KernelInfo *info) {
+    kernel->operation = *task->operation;
+    kernel->task = (Task){.operation = &kernel->operation, .stream = task->stream};
+    if (info->took_prologue) {
+        kernel->prologue = *task->prologue;
+        kernel->task.prologue = &kernel->prologue;
+    }
+    if (info->took_epilogue) {
+        kernel->epilogue = *task->epilogue;
+        kernel->task.epilogue = &kernel->epilogue;
+    }
+}
+
+Status cuda_prepare(Device *device, const Task *task, Kernel **kernel, KernelInfo *info) {
+    CudaDevice *cuda = (CudaDevice *)device;
+    Lane *lane = &cuda->lanes[task->stream];
+    OperationKind kind = task->operation->kind;
+    TRY(cuda_enter(device));
+    const Plan *plan = NULL;
+    if (operation_is_convolution(kind) || operation_is_linear(kind)) {
+        TRY(tuner_choose(cuda, task, &plan));
+    }
+    Kernel *prepared = NULL;
+    TRY(ALLOCATE(prepared, 1));
+    KernelInfo chosen = plan != NULL ? plan->info : (KernelInfo){.engine = "amptrain"};
+    copy_task(prepared, task, &chosen);
+    prepared->plan = plan;
+    prepared->workspace_bytes = plan != NULL
+                                    ? plan->workspace_bytes
+                                    : kernels_workspace_bytes(&lane->context, task->operation);
+    lane->needed_bytes = MAXIMUM(lane->needed_bytes, prepared->workspace_bytes);
+    prepared->next = cuda->kernels;
+    cuda->kernels = prepared;
+    *kernel = prepared;
+    if (info != NULL) {
+        *info = chosen;
+    }
+    return STATUS_OK;
+}
+
+Status cuda_finish_preparing(Device *device) {
+    CudaDevice *cuda = (CudaDevice *)device;
+    TRY(cuda_enter(device));
+    tuner_finish(cuda);
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        Lane *lane = &cuda->lanes[stream];
+        TRY(status_add_context(cuda_grow_buffer(cuda, &lane->workspace, lane->needed_bytes),
+                               "workspace"));
+    }
+    return STATUS_OK;
+}
+
+Status cuda_launch(Device *device, Kernel *kernel) {
+    Lane *lane = &((CudaDevice *)device)->lanes[kernel->task.stream];
+    const char *name = operation_name(kernel->operation.kind);
+    if (kernel->workspace_bytes > lane->workspace.bytes) {
+        return FAILURE("%s was launched before finish_preparing()", name);
+    }
+    TRY(cuda_enter(device));
+    const Plan *plan = kernel->plan;
+    if (plan == NULL) {
+        return lane_launch(lane, &kernel->operation, lane->workspace.memory);
+    }
+    return status_add_context(
+        plan->provider->launch(plan, &kernel->task, lane, lane->workspace.memory), "%s by %s", name,
+        plan->info.engine);
+}
+
+void cuda_free_kernels(CudaDevice *cuda) {
+    while (cuda->kernels != NULL) {
+        Kernel *kernel = cuda->kernels;
+        cuda->kernels = kernel->next;
+        free(kernel);
+    }
+}
