@@ -140,6 +140,8 @@ typedef struct ProductParameters {
     Window window;
     int groups;
     bool allow_tf32; /* for FP32 operands; otherwise they are multiplied exactly */
+    /* The operation before this task does not write WEIGHT, so a kernel may fetch it early. */
+    bool weight_is_settled;
 } ProductParameters;
 
 typedef struct BatchnormParameters {

@@ -1,0 +1,50 @@
+/* Picks a back end. */
+#include "comm/comm.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "comm/back_ends.h"
+#include "core/memory.h"
+
+Status comm_open(const Group *group, Device *device, const CommSettings *settings, Comm **comm) {
+    *comm = NULL;
+    if (settings->kind == COMM_NCCL) {
+        return nccl_open(group, device, settings, comm);
+    }
+    if (settings->kind == COMM_MPI) {
+        return mpi_open(group, device, settings, comm);
+    }
+    TRY(ALLOCATE(*comm, 1));
+    (*comm)->info = (CommInfo){.name = "none", .transport = "none"};
+    return STATUS_OK;
+}
+
+void comm_close(Comm *comm) {
+    if (comm != NULL && comm->functions != NULL) {
+        comm->functions->close(comm);
+    } else {
+        free(comm);
+    }
+}
+
+Status comm_sum(Comm *comm, Channel channel, const Tensor *tensor, Stream stream) {
+    int ticket = TICKET_DONE;
+    TRY(comm->functions->start_sum(comm, channel, tensor, stream, &ticket));
+    return ticket == TICKET_DONE ? STATUS_OK : comm->functions->advance(comm, &ticket, true);
+}
+
+void comm_describe_settings(char *text, size_t size) {
+    /* Read once, before the NCCL back end adds settings of its own. */
+    static char settings[512];
+    static bool is_read;
+    for (char **entry = environ; !is_read && *entry != NULL; entry++) {
+        size_t length = strlen(settings);
+        if (strncmp(*entry, "NCCL_", strlen("NCCL_")) == 0) {
+            text_format(settings + length, sizeof settings - length, "%s%s", length > 0 ? " " : "",
+                        *entry);
+        }
+    }
+    is_read = true;
+    text_format(text, size, "%s", settings);
+}

@@ -1,0 +1,64 @@
+/* The function table for the collectives inside a step: sums of device tensors, in place. NCCL puts
+ * them on a stream. MPI runs them on the host, staged through pinned memory if the device is a GPU,
+ * and only advances while it is polled. */
+#ifndef AMPTRAIN_COMM_COMM_H
+#define AMPTRAIN_COMM_COMM_H
+
+#include "comm/group.h"
+#include "device/device.h"
+
+typedef enum CommKind { COMM_NONE, COMM_MPI, COMM_NCCL } CommKind;
+
+/* Apart, so that batch norm does not queue behind a large bucket. */
+typedef enum Channel { CHANNEL_GRADIENTS, CHANNEL_STATISTICS, CHANNEL_COUNT } Channel;
+
+enum { TICKET_DONE = -1 };
+
+typedef struct CommSettings {
+    CommKind kind;
+    int statistics_ranks;                /* consecutive ranks that share CHANNEL_STATISTICS */
+    bool shares_device;                  /* some ranks have the same GPU */
+    int most_in_flight;                  /* sums started and not yet done */
+    size_t channel_bytes[CHANNEL_COUNT]; /* the most that those add up to */
+} CommSettings;
+
+typedef struct CommInfo {
+    const char *name;   /* "nccl", "mpi", "mpi-staged" or "none" */
+    bool needs_host;    /* in mid-step, so it cannot be captured in a graph */
+    char transport[64]; /* for NCCL, the slowest that it really chose */
+    char mode[96];      /* how batch norm and gradients share the link */
+    char version[64];
+} CommInfo;
+
+typedef struct Comm Comm;
+
+typedef struct CommFunctions {
+    /* Graphs that captured a sum must be destroyed first, or NCCL waits for them for ever. */
+    void (*close)(Comm *comm);
+    /* Starts after the stream's earlier work. Later work sees the sum once the ticket is
+     * TICKET_DONE. All ranks must start their sums in the same order. */
+    Status (*start_sum)(Comm *comm, Channel channel, const Tensor *tensor, Stream stream,
+                        int *ticket);
+    /* Advances a sum, to its end if `wait` is set, and then sets the ticket to TICKET_DONE. */
+    Status (*advance)(Comm *comm, int *ticket, bool wait);
+    /* Reports an error that arose in the background, such as a lost peer. */
+    Status (*check)(Comm *comm);
+} CommFunctions;
+
+/* A back end's context starts with this. */
+struct Comm {
+    const CommFunctions *functions;
+    CommInfo info;
+};
+
+/* COMM_NONE gives a Comm with only its info. */
+Status comm_open(const Group *group, Device *device, const CommSettings *settings, Comm **comm);
+void comm_close(Comm *comm); /* accepts NULL */
+
+Status comm_sum(Comm *comm, Channel channel, const Tensor *tensor, Stream stream);
+
+bool comm_has_nccl(void);
+/* The NCCL_* environment, as the user set it. */
+void comm_describe_settings(char *text, size_t size);
+
+#endif

@@ -1,0 +1,156 @@
+#include "comm/group.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "comm/mpi_calls.h"
+#include "core/clock.h"
+#include "core/memory.h"
+
+enum { CLOCK_ROUNDS = 16, BROADCAST_CHUNK = 1 << 28 };
+
+/* The last error that the ranks agreed on, and how many they were. */
+static char shared_message[STATUS_MESSAGE_SIZE];
+static int shared_size;
+
+static Status adopt(MPI_Comm communicator, Group *group) {
+    group->communicator = communicator;
+    TRY(MPI_CHECKED(MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN)));
+    TRY(MPI_CHECKED(MPI_Comm_rank(communicator, &group->rank)));
+    return MPI_CHECKED(MPI_Comm_size(communicator, &group->size));
+}
+
+Status group_open_world(Group *world) {
+    *world = (Group){0};
+    /* Without a launcher, Open MPI 4 would start a daemon that a lone process has no use for. */
+    (void)setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    int provided = 0;
+    TRY(MPI_CHECKED(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided)));
+    TRY(adopt(MPI_COMM_WORLD, world));
+    return placement_discover(world, &world->placement);
+}
+
+void group_close_world(Group *world) {
+    (void)MPI_Finalize();
+    *world = (Group){0};
+}
+
+Status group_split(const Group *group, int colour, Group *part) {
+    *part = (Group){.placement = group->placement};
+    MPI_Comm communicator = MPI_COMM_NULL;
+    TRY(group_barrier(group)); /* the split itself spins while it waits */
+    TRY(MPI_CHECKED(MPI_Comm_split(group->communicator, colour, group->rank, &communicator)));
+    return adopt(communicator, part);
+}
+
+void group_close(Group *part) {
+    if (part->size > 0) {
+        (void)MPI_Comm_free(&part->communicator);
+    }
+    *part = (Group){0};
+}
+
+static Status reduce(const Group *group, void *values, int count, MPI_Datatype type,
+                     MPI_Op operation) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(MPI_CHECKED(MPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
+                                   group->communicator, &request)));
+    return mpi_wait(&request, PATIENCE_SLEEP);
+}
+
+Status group_agree(const Group *group, Status status) {
+    int lowest[2] = {status != STATUS_OK ? group->rank : INT_MAX, status != STATUS_OK};
+    TRY(reduce(group, lowest, 2, MPI_INT, MPI_MIN));
+    if (lowest[0] == INT_MAX) {
+        return STATUS_OK;
+    }
+    struct {
+        Status status;
+        char message[STATUS_MESSAGE_SIZE];
+    } error = {.status = status};
+    if (lowest[1] == 1) {
+        TEXT_SET(error.message, "%s", status_message());
+    } else {
+        TEXT_SET(error.message, "rank %d on %s: %s", group->rank, group->placement.hostname,
+                 status_message());
+    }
+    TRY(group_broadcast(group, &error, sizeof error, lowest[0]));
+    status_set_message("%s", error.message);
+    TEXT_SET(shared_message, "%s", error.message);
+    shared_size = group->size;
+    return error.status;
+}
+
+bool group_error_is_shared(const Group *group) {
+    return group->size == 1 ||
+           (shared_size >= group->size && strstr(status_message(), shared_message) != NULL);
+}
+
+Status group_barrier(const Group *group) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(MPI_CHECKED(MPI_Ibarrier(group->communicator, &request)));
+    return mpi_wait(&request, PATIENCE_SLEEP);
+}
+
+Status group_broadcast(const Group *group, void *bytes, size_t size, int root) {
+    for (size_t done = 0; done < size; done += BROADCAST_CHUNK) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int count = (int)MINIMUM(size - done, (size_t)BROADCAST_CHUNK);
+        TRY(MPI_CHECKED(MPI_Ibcast((char *)bytes + done, count, MPI_BYTE, root, group->communicator,
+                                   &request)));
+        TRY(mpi_wait(&request, PATIENCE_SLEEP));
+    }
+    return STATUS_OK;
+}
+
+Status group_broadcast_text(const Group *group, Text *text, int root) {
+    size_t length = text->length;
+    TRY(group_broadcast(group, &length, sizeof length, root));
+    if (group->rank != root) {
+        text_free(text);
+        TRY(ALLOCATE(text->characters, length + 1));
+        text->length = length;
+        text->capacity = length + 1;
+    }
+    return group_broadcast(group, text->characters, length, root);
+}
+
+Status group_gather_all(const Group *group, const void *own, size_t size, void *all) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(MPI_CHECKED(MPI_Iallgather(own, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE,
+                                   group->communicator, &request)));
+    return mpi_wait(&request, PATIENCE_SLEEP);
+}
+
+Status group_sum(const Group *group, double *values, int count) {
+    return reduce(group, values, count, MPI_DOUBLE, MPI_SUM);
+}
+
+Status group_maximum(const Group *group, double *values, int count) {
+    return reduce(group, values, count, MPI_DOUBLE, MPI_MAX);
+}
+
+Status group_find_odd_rank(const Group *group, uint64_t value, int *rank) {
+    uint64_t first = value;
+    TRY(group_broadcast(group, &first, sizeof first, 0));
+    *rank = value != first ? group->rank : INT_MAX;
+    TRY(reduce(group, rank, 1, MPI_INT, MPI_MIN));
+    *rank = *rank == INT_MAX ? -1 : *rank;
+    return STATUS_OK;
+}
+
+/* A reading of rank 0's clock is old by the time it arrives, so the freshest of several is best. */
+Status group_measure_clock_offset(const Group *group, int64_t *offset_ns) {
+    uint64_t first_machine = group->placement.machine;
+    TRY(group_broadcast(group, &first_machine, sizeof first_machine, 0));
+    *offset_ns = INT64_MIN;
+    for (int round = 0; round < CLOCK_ROUNDS; round++) {
+        TRY(MPI_CHECKED(MPI_Barrier(group->communicator)));
+        int64_t root_ns = clock_now_ns();
+        TRY(MPI_CHECKED(MPI_Bcast(&root_ns, 1, MPI_INT64_T, 0, group->communicator)));
+        int64_t difference_ns = root_ns - clock_now_ns();
+        *offset_ns = MAXIMUM(*offset_ns, difference_ns);
+    }
+    *offset_ns = group->placement.machine == first_machine ? 0 : *offset_ns;
+    return STATUS_OK;
+}

@@ -1,0 +1,36 @@
+#include "comm/mpi_calls.h"
+
+#include <string.h>
+
+#include "core/clock.h"
+#include "core/memory.h"
+
+enum { SPIN_NS = 20000, SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 2000000 };
+
+Status mpi_check(int code, const char *call) {
+    if (code == MPI_SUCCESS) {
+        return STATUS_OK;
+    }
+    char reason[MPI_MAX_ERROR_STRING] = "unknown error";
+    int length = 0;
+    (void)MPI_Error_string(code, reason, &length);
+    return FAILURE("%.*s failed: %s", (int)strcspn(call, "("), call, reason);
+}
+
+Status mpi_wait(MPI_Request *request, Patience patience) {
+    int64_t start_ns = clock_now_ns();
+    for (;;) {
+        int done = 0;
+        TRY(MPI_CHECKED(MPI_Test(request, &done, MPI_STATUS_IGNORE)));
+        if (done) {
+            return STATUS_OK;
+        }
+        int64_t waited_ns = clock_now_ns() - start_ns;
+        if (patience == PATIENCE_SPIN || waited_ns < SPIN_NS) {
+            continue;
+        }
+        /* A sleep in proportion to the wait so far adds at most a few percent to it. */
+        int64_t longest_ns = patience == PATIENCE_SLEEP ? LONG_SLEEP_NS : 10 * SHORT_SLEEP_NS;
+        clock_sleep_ns(MINIMUM(MAXIMUM(waited_ns / 32, SHORT_SLEEP_NS), longest_ns));
+    }
+}

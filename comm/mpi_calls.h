@@ -1,0 +1,21 @@
+/* Checking MPI calls, and waiting for them without wasting a core. */
+#ifndef AMPTRAIN_COMM_MPI_CALLS_H
+#define AMPTRAIN_COMM_MPI_CALLS_H
+
+#include <mpi.h>
+
+#include "core/status.h"
+
+#define MPI_CHECKED(call) mpi_check(call, #call)
+
+Status mpi_check(int code, const char *call);
+
+typedef enum Patience {
+    PATIENCE_SPIN,  /* inside a step, on a core of its own */
+    PATIENCE_YIELD, /* inside a step, where a peer may need this core */
+    PATIENCE_SLEEP  /* outside steps, where the wait may be long */
+} Patience;
+
+Status mpi_wait(MPI_Request *request, Patience patience);
+
+#endif

@@ -1,0 +1,142 @@
+/* Sums by NCCL, on the device's streams. MPI only carries the identifier that starts it. */
+#include <nccl.h>
+
+#include "comm/back_ends.h"
+#include "comm/nccl_log.h"
+#include "core/memory.h"
+
+/* From this version on, NCCL_LAUNCH_ORDER_IMPLICIT keeps two busy communicators from deadlocking.
+ */
+enum { ORDERED_LAUNCH_VERSION = 22600 };
+
+#define NCCL_CHECKED(call) nccl_check(call, #call)
+
+typedef struct NcclComm {
+    Comm comm;
+    Device *device;
+    ncclComm_t channels[CHANNEL_COUNT]; /* may both be the same */
+} NcclComm;
+
+static Status nccl_check(ncclResult_t result, const char *call) {
+    if (result == ncclSuccess) {
+        return STATUS_OK;
+    }
+    return FAILURE("%.24s... failed: %s. %s", call, ncclGetErrorString(result),
+                   ncclGetLastError(NULL));
+}
+
+bool comm_has_nccl(void) {
+    return true;
+}
+
+static Status start_sum(Comm *comm, Channel channel, const Tensor *tensor, Stream stream,
+                        int *ticket) {
+    static const ncclDataType_t types[] = {[NUMBER_FP32] = ncclFloat32,
+                                           [NUMBER_FP16] = ncclFloat16,
+                                           [NUMBER_BF16] = ncclBfloat16,
+                                           [NUMBER_FP64] = ncclFloat64};
+    NcclComm *nccl = (NcclComm *)comm;
+    *ticket = TICKET_DONE;
+    return NCCL_CHECKED(
+        ncclAllReduce(tensor->data, tensor->data, (size_t)shape_elements(&tensor->shape),
+                      types[tensor->type], ncclSum, nccl->channels[channel],
+                      nccl->device->functions->native_stream(nccl->device, stream)));
+}
+
+static Status advance(Comm *comm, int *ticket, bool wait) {
+    (void)comm, (void)wait; /* the stream orders everything */
+    *ticket = TICKET_DONE;
+    return STATUS_OK;
+}
+
+static Status check(Comm *comm) {
+    NcclComm *nccl = (NcclComm *)comm;
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
+        ncclResult_t result = ncclSuccess;
+        TRY(NCCL_CHECKED(ncclCommGetAsyncError(nccl->channels[channel], &result)));
+        TRY(nccl_check(result == ncclInProgress ? ncclSuccess : result, "a collective"));
+    }
+    return STATUS_OK;
+}
+
+static void close_comm(Comm *comm) {
+    NcclComm *nccl = (NcclComm *)comm;
+    ncclComm_t statistics = nccl->channels[CHANNEL_STATISTICS];
+    if (statistics != NULL && statistics != nccl->channels[CHANNEL_GRADIENTS]) {
+        (void)ncclCommDestroy(statistics);
+    }
+    if (nccl->channels[CHANNEL_GRADIENTS] != NULL) {
+        (void)ncclCommDestroy(nccl->channels[CHANNEL_GRADIENTS]);
+    }
+    free(nccl);
+}
+
+/* NCCL reads these once, at its first call. */
+static void prepare_environment(const Group *group, bool shares_device) {
+    char unused[1];
+    comm_describe_settings(unused, sizeof unused);
+    (void)setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+    if (shares_device) {
+        /* NCCL refuses two ranks on one GPU unless it takes them for different hosts. */
+        char host[96];
+        TEXT_SET(host, "%s-rank%d", group->placement.hostname, group->placement.world_rank);
+        (void)setenv("NCCL_HOSTID", host, 0);
+    }
+    nccl_log_start();
+}
+
+static Status connect_group(const Group *group, ncclComm_t *communicator) {
+    ncclUniqueId identifier = {0};
+    TRY(group_agree(group,
+                    group->rank == 0 ? NCCL_CHECKED(ncclGetUniqueId(&identifier)) : STATUS_OK));
+    TRY(group_broadcast(group, &identifier, sizeof identifier, 0));
+    return NCCL_CHECKED(ncclCommInitRank(communicator, group->size, identifier, group->rank));
+}
+
+static Status connect_statistics(NcclComm *nccl, const Group *group, int ranks, int version) {
+    CommInfo *info = &nccl->comm.info;
+    if (ranks == 1 || (ranks == group->size && version < ORDERED_LAUNCH_VERSION)) {
+        nccl->channels[CHANNEL_STATISTICS] = nccl->channels[CHANNEL_GRADIENTS];
+        TEXT_SET(info->mode, "one communicator");
+        return STATUS_OK;
+    }
+    if (version < ORDERED_LAUNCH_VERSION) {
+        return group_agree(group, BAD_INPUT("batch norm in groups needs NCCL 2.26 or later, and "
+                                            "this is %s",
+                                            info->version));
+    }
+    TEXT_SET(info->mode, "batch norm on its own communicator");
+    Group part = {0};
+    TRY(group_split(group, group->rank / ranks, &part));
+    Status status = connect_group(&part, &nccl->channels[CHANNEL_STATISTICS]);
+    group_close(&part);
+    return status;
+}
+
+/* Connections open on first use, and only then does the log show what carries them. */
+static Status open_connections(NcclComm *nccl) {
+    Device *device = nccl->device;
+    Tensor probe = tensor_vector(NUMBER_FP32, 1, NULL);
+    TRY(device->functions->allocate(device, MEMORY_DEVICE, tensor_bytes(&probe), &probe.data));
+    TRY(comm_sum(&nccl->comm, CHANNEL_GRADIENTS, &probe, STREAM_COMPUTE));
+    TRY(device->functions->synchronize(device, STREAM_COMPUTE));
+    device->functions->release(device, probe.data);
+    nccl_log_name_transport(nccl->comm.info.transport, sizeof nccl->comm.info.transport);
+    return STATUS_OK;
+}
+
+Status nccl_open(const Group *group, Device *device, const CommSettings *settings, Comm **comm) {
+    static const CommFunctions functions = {close_comm, start_sum, advance, check};
+    NcclComm *nccl = NULL;
+    TRY(ALLOCATE(nccl, 1));
+    *nccl = (NcclComm){.comm = {&functions, {.name = "nccl"}}, .device = device};
+    *comm = &nccl->comm;
+    prepare_environment(group, settings->shares_device);
+    int version = 0;
+    TRY(NCCL_CHECKED(ncclGetVersion(&version)));
+    TEXT_SET(nccl->comm.info.version, "NCCL %d.%d.%d", version / 10000, version / 100 % 100,
+             version % 100);
+    TRY(connect_group(group, &nccl->channels[CHANNEL_GRADIENTS]));
+    TRY(connect_statistics(nccl, group, settings->statistics_ranks, version));
+    return open_connections(nccl);
+}

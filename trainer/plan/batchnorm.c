@@ -1,0 +1,113 @@
+/* Batch norm: statistics, one collective, apply; and the same three on the way back. */
+#include "core/memory.h"
+#include "trainer/plan/planner.h"
+
+static const float EPSILON = 1e-5F;
+static const float MOMENTUM = 0.1F;
+
+static Operation describe(const Planner *planner, OperationKind kind, const Shape *shape) {
+    int ranks = planner->settings->sync_bn_ranks;
+    /* Every rank of a group gets the group's sums, and the all-reduce will add them up again. */
+    return (Operation){
+        .kind = kind,
+        .batchnorm = {.count = (double)shape->batch * (double)shape_positions(shape) * ranks,
+                      .epsilon = EPSILON,
+                      .momentum = MOMENTUM,
+                      .gradient_share = 1.0F / (float)ranks}};
+}
+
+/* The forward sums of all layers come first, laid out as the running statistics are. */
+static View view_sums(Planner *planner, const Layer *layer, bool backward) {
+    int64_t first = layer->running_offset + (backward ? planner->graph->running_count : 0);
+    return view_fixed(planner, BUFFER_SUMS, NUMBER_FP64, first, 2 * layer->output.channels);
+}
+
+static View view_master(Planner *planner, int parameter) {
+    return view_parameter(planner, BUFFER_MASTER, planner->program->master_type, parameter);
+}
+
+static void emit_collective(Planner *planner, View sums) {
+    if (planner->settings->sync_bn_ranks > 1) {
+        emit_instruction(planner, (Instruction){.kind = INSTRUCTION_REDUCE_STATISTICS},
+                         &(Operands){{[OPERAND_OUTPUT] = sums}});
+    }
+}
+
+/* Takes the statistics, and makes room for what the backward pass will need. */
+static View prepare_training(Planner *planner, int index) {
+    const Layer *layer = &planner->graph->layers[index];
+    LayerState *state = &planner->layers[index];
+    const Shape *shape = &state->input.tensor.shape;
+    View sums = view_sums(planner, layer, false);
+    emit_operation(planner, describe(planner, OPERATION_BATCHNORM_STATISTICS, shape),
+                   (Operands){{[OPERAND_INPUT] = state->input, [OPERAND_SUMS] = sums}});
+    emit_collective(planner, sums);
+    state->moments = view_create(planner, shape_vector(2 * shape->channels), NUMBER_FP32);
+    if (state->relu) {
+        int64_t bytes = DIVIDE_UP(shape_elements(shape), 8);
+        state->mask = view_create(planner, shape_vector(bytes), NUMBER_UINT8);
+    }
+    return sums;
+}
+
+View batchnorm_forward(Planner *planner, int index) {
+    const Layer *layer = &planner->graph->layers[index];
+    LayerState *state = &planner->layers[index];
+    bool training = planner->settings->training;
+    View addend = {0};
+    if (state->addend >= 0) {
+        addend =
+            emit_cast(planner, planner->layers[state->addend].output, state->input.tensor.type);
+    }
+    View sums = training ? prepare_training(planner, index) : (View){0};
+    View output = view_like(planner, state->input);
+    View running = view_fixed(planner, training ? BUFFER_PENDING : BUFFER_RUNNING, NUMBER_FP32,
+                              layer->running_offset, 2 * layer->output.channels);
+    Operation apply = describe(planner, OPERATION_BATCHNORM_APPLY, &output.tensor.shape);
+    apply.relu = state->relu;
+    emit_operation(planner, apply,
+                   (Operands){{[OPERAND_INPUT] = state->input,
+                               [OPERAND_SECOND_INPUT] = addend,
+                               [OPERAND_WEIGHT] = view_master(planner, layer->weight),
+                               [OPERAND_BIAS] = view_master(planner, layer->bias),
+                               [OPERAND_SUMS] = sums,
+                               [OPERAND_MOMENTS] = state->moments,
+                               [OPERAND_RUNNING] = running,
+                               [OPERAND_MASK] = state->mask,
+                               [OPERAND_OUTPUT] = output}});
+    return output;
+}
+
+void batchnorm_backward(Planner *planner, int index) {
+    const Layer *layer = &planner->graph->layers[index];
+    const LayerState *state = &planner->layers[index];
+    const Shape *shape = &state->input.tensor.shape;
+    View gradient = planner->layers[state->last].gradient;
+    Operands operands = {{[OPERAND_INPUT] = gradient,
+                          [OPERAND_MASK] = state->mask,
+                          [OPERAND_SAVED] = state->input,
+                          [OPERAND_MOMENTS] = state->moments,
+                          [OPERAND_SUMS] = view_sums(planner, layer, true)}};
+    emit_operation(planner, describe(planner, OPERATION_BATCHNORM_GRADIENT_SUMS, shape), operands);
+    emit_collective(planner, operands.views[OPERAND_SUMS]);
+
+    View *views = operands.views;
+    NumberType type = planner->gradient_type;
+    views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
+    views[OPERAND_WEIGHT_GRADIENT] = view_parameter(planner, BUFFER_GRADIENTS, type, layer->weight);
+    views[OPERAND_BIAS_GRADIENT] = view_parameter(planner, BUFFER_GRADIENTS, type, layer->bias);
+    if (planner->layers[layer->inputs[0]].needs_gradient) {
+        views[OPERAND_OUTPUT] = view_like(planner, gradient);
+    }
+    bool feeds_addend = state->addend >= 0 && planner->layers[state->addend].needs_gradient;
+    if (feeds_addend && state->relu) {
+        views[OPERAND_SECOND_OUTPUT] = view_like(planner, gradient);
+    }
+    emit_operation(planner, describe(planner, OPERATION_BATCHNORM_BACKWARD, shape), operands);
+
+    gradient_add(planner, layer->inputs[0], views[OPERAND_OUTPUT], false);
+    if (feeds_addend) {
+        gradient_add(planner, state->addend, state->relu ? views[OPERAND_SECOND_OUTPUT] : gradient,
+                     !state->relu);
+    }
+}

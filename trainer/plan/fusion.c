@@ -1,0 +1,159 @@
+/* Fusion, at two levels. Layers are grouped where one operation does the work of several: batch
+ * norm with its add and ReLU, a bias or an add with its ReLU. Operations are then chained to a
+ * convolution as its prologue and epilogue, which a back end may run as one kernel. */
+#include "trainer/plan/planner.h"
+
+/* How far an operation is moved to reach its convolution. A shortcut branch is shorter than this.
+ */
+enum { SEARCH_DISTANCE = 16 };
+
+/* The only reader of a layer's output if it has that type and the same storage; otherwise -1. */
+static int find_sole_reader(const Planner *planner, int producer, LayerType type) {
+    const Graph *graph = planner->graph;
+    int reader = -1;
+    for (int index = producer + 1; index < graph->layer_count; index++) {
+        for (int input = 0; input < graph->layers[index].input_count; input++) {
+            if (graph->layers[index].inputs[input] == producer) {
+                if (reader >= 0) {
+                    return -1;
+                }
+                reader = index;
+            }
+        }
+    }
+    bool fits = reader >= 0 && graph->layers[reader].type == type &&
+                planner_layer_type(planner, reader) == planner_layer_type(planner, producer);
+    return fits ? reader : -1;
+}
+
+static void absorb(Planner *planner, int head, int layer) {
+    planner->layers[head].last = layer;
+    planner->program->fused_into[layer] = head;
+}
+
+static void absorb_add(Planner *planner, int head) {
+    int add = find_sole_reader(planner, head, LAYER_ADD);
+    if (add < 0 || planner->graph->layers[add].input_count != 2) {
+        return;
+    }
+    const int *inputs = planner->graph->layers[add].inputs;
+    int other = inputs[0] == head ? inputs[1] : inputs[0];
+    if (other < head) { /* otherwise it does not exist yet when the batch norm runs */
+        planner->layers[head].addend = other;
+        absorb(planner, head, add);
+    }
+}
+
+void fusion_group_layers(Planner *planner) {
+    for (int head = 1; head < planner->graph->layer_count; head++) {
+        const Layer *layer = &planner->graph->layers[head];
+        if (planner->program->fused_into[head] != head) {
+            continue;
+        }
+        if (layer->type == LAYER_BATCHNORM) {
+            absorb_add(planner, head);
+        }
+        int relu = find_sole_reader(planner, planner->layers[head].last, LAYER_RELU);
+        if (relu >= 0 && (layer->weight >= 0 || layer->type == LAYER_ADD)) {
+            planner->layers[head].relu = true;
+            absorb(planner, head, relu);
+        }
+    }
+}
+
+static bool is_free_operation(const Instruction *instruction, OperationKind kind) {
+    return instruction->kind == INSTRUCTION_OPERATION && instruction->slot == SLOT_OWN &&
+           instruction->operation.kind == kind;
+}
+
+static bool feeds(const Instruction *writer, const Instruction *reader) {
+    const Tensor *written = &writer->operation.operands[OPERAND_OUTPUT];
+    const Tensor *read = &reader->operation.operands[OPERAND_INPUT];
+    return tensor_is_present(written) && shape_equals(&written->shape, &read->shape) &&
+           writer->references[OPERAND_OUTPUT].buffer == reader->references[OPERAND_INPUT].buffer;
+}
+
+/* Moves the instruction at `from` to `to`, unless it depends on one that it would pass. */
+static bool try_move(InstructionList *list, int from, int to) {
+    int direction = to > from ? 1 : -1;
+    for (int index = from; index != to; index += direction) {
+        if (instructions_conflict(&list->items[from], &list->items[index + direction])) {
+            return false;
+        }
+    }
+    Instruction moved = list->items[from];
+    for (int index = from; index != to; index += direction) {
+        list->items[index] = list->items[index + direction];
+    }
+    list->items[to] = moved;
+    return true;
+}
+
+static void attach_prologue(InstructionList *list, int index, OperationKind kind) {
+    for (int from = index - 1; from >= 0 && from >= index - SEARCH_DISTANCE; from--) {
+        if (is_free_operation(&list->items[from], kind) &&
+            feeds(&list->items[from], &list->items[index])) {
+            if (try_move(list, from, index - 1)) {
+                list->items[index - 1].slot = SLOT_PROLOGUE;
+            }
+            return;
+        }
+    }
+}
+
+static void attach_epilogue(InstructionList *list, int index, OperationKind kind) {
+    for (int from = index + 1; from < list->count && from <= index + SEARCH_DISTANCE; from++) {
+        if (is_free_operation(&list->items[from], kind) &&
+            feeds(&list->items[index], &list->items[from])) {
+            if (try_move(list, from, index + 1)) {
+                list->items[index + 1].slot = SLOT_EPILOGUE;
+            }
+            return;
+        }
+    }
+}
+
+/* The in-place bias and ReLU that a layer emits right after its product. */
+static bool attach_bias(InstructionList *list, int index) {
+    if (index + 1 == list->count) {
+        return false;
+    }
+    Instruction *next = &list->items[index + 1];
+    bool fits = is_free_operation(next, OPERATION_POINTWISE) && next->pass == PASS_FORWARD &&
+                next->layer == list->items[index].layer;
+    next->slot = fits ? SLOT_EPILOGUE : next->slot;
+    return fits;
+}
+
+/* One kernel cannot accumulate into memory that its own prologue uses. */
+static void detach_dependent_prologue(InstructionList *list, int index) {
+    Instruction *prologue = &list->items[program_find_chain_start(list, index)];
+    const Instruction *product = &list->items[index];
+    int output = product->references[OPERAND_OUTPUT].buffer;
+    for (int role = 0; prologue != product && role < OPERAND_COUNT; role++) {
+        if (operation_has(&prologue->operation, (OperandRole)role) &&
+            prologue->references[role].buffer == output) {
+            prologue->slot = SLOT_OWN;
+        }
+    }
+}
+
+void fusion_chain_operations(InstructionList *list) {
+    for (int index = 0; index < list->count; index++) {
+        const Instruction *instruction = &list->items[index];
+        if (is_free_operation(instruction, OPERATION_LINEAR_FORWARD)) {
+            (void)attach_bias(list, index);
+        } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
+                   instruction->pass == PASS_FORWARD) {
+            attach_prologue(list, index, OPERATION_BATCHNORM_APPLY);
+            if (!attach_bias(list, index)) {
+                attach_epilogue(list, index, OPERATION_BATCHNORM_STATISTICS);
+            }
+        } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_INPUT_GRADIENT) &&
+                   instruction->pass == PASS_INPUT_GRADIENT) {
+            attach_prologue(list, index, OPERATION_BATCHNORM_BACKWARD);
+            attach_epilogue(list, index, OPERATION_BATCHNORM_GRADIENT_SUMS);
+            detach_dependent_prologue(list, index);
+        }
+    }
+}

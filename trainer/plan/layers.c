@@ -1,0 +1,250 @@
+/* The layers without weights, and the table that sends each layer to its functions. */
+#include "core/memory.h"
+#include "trainer/plan/planner.h"
+
+static const Layer *layer_at(const Planner *planner, int index) {
+    return &planner->graph->layers[index];
+}
+
+static View create_output(Planner *planner, int index) {
+    return view_create(planner, planner_layer_shape(planner, index),
+                       planner_layer_type(planner, index));
+}
+
+View layer_read_input(Planner *planner, int index, int input) {
+    View produced = planner->layers[layer_at(planner, index)->inputs[input]].output;
+    return emit_cast(planner, produced, planner_layer_type(planner, index));
+}
+
+/* ReLU and add. */
+
+static View pointwise_forward(Planner *planner, int index) {
+    int input_count = layer_at(planner, index)->input_count;
+    const LayerState *state = &planner->layers[index];
+    View output = create_output(planner, index);
+    for (int next = 1; next < MAXIMUM(input_count, 2); next++) {
+        View addend = next < input_count ? layer_read_input(planner, index, next) : (View){0};
+        emit_operation(planner,
+                       (Operation){.kind = OPERATION_POINTWISE,
+                                   .relu = state->relu && next + 1 >= input_count},
+                       (Operands){{[OPERAND_INPUT] = next == 1 ? state->input : output,
+                                   [OPERAND_SECOND_INPUT] = addend,
+                                   [OPERAND_OUTPUT] = output}});
+    }
+    return output;
+}
+
+void pointwise_backward(Planner *planner, int index, View bias_gradient) {
+    const LayerState *state = &planner->layers[index];
+    LayerState *last = &planner->layers[state->last];
+    Operands operands = {
+        {[OPERAND_INPUT] = last->gradient, [OPERAND_BIAS_GRADIENT] = bias_gradient}};
+    if (state->relu) {
+        if (last->gradient_is_shared) {
+            last->gradient = view_like(planner, last->gradient);
+            last->gradient_is_shared = false;
+        }
+        operands.views[OPERAND_SAVED] = last->output;
+        operands.views[OPERAND_OUTPUT] = last->gradient;
+    }
+    if (state->relu || view_is_present(bias_gradient)) {
+        emit_operation(planner, (Operation){.kind = OPERATION_POINTWISE_BACKWARD}, operands);
+    }
+}
+
+static void relu_or_add_backward(Planner *planner, int index) {
+    const Layer *layer = layer_at(planner, index);
+    const LayerState *last = &planner->layers[planner->layers[index].last];
+    pointwise_backward(planner, index, (View){0});
+    for (int input = 0; input < layer->input_count; input++) {
+        gradient_add(planner, layer->inputs[input], last->gradient, layer->input_count > 1);
+    }
+}
+
+/* Concatenation. */
+
+static View concat_forward(Planner *planner, int index) {
+    const Layer *layer = layer_at(planner, index);
+    View output = create_output(planner, index);
+    Operation copy = {.kind = OPERATION_COPY, .copy = {.scale = 1}};
+    for (int input = 0; input < layer->input_count; input++) {
+        View part = planner->layers[layer->inputs[input]].output;
+        copy.copy.channels = part.tensor.shape.channels;
+        emit_operation(planner, copy,
+                       (Operands){{[OPERAND_INPUT] = part, [OPERAND_OUTPUT] = output}});
+        copy.copy.output_channel += copy.copy.channels;
+    }
+    return output;
+}
+
+static void concat_backward(Planner *planner, int index) {
+    const Layer *layer = layer_at(planner, index);
+    Operation copy = {.kind = OPERATION_COPY, .copy = {.scale = 1}};
+    for (int input = 0; input < layer->input_count; input++) {
+        int producer = layer->inputs[input];
+        const LayerState *part = &planner->layers[producer];
+        copy.copy.channels = part->output.tensor.shape.channels;
+        if (part->needs_gradient) {
+            View target = gradient_prepare(planner, producer, part->output, &copy.accumulate);
+            emit_operation(planner, copy,
+                           (Operands){{[OPERAND_INPUT] = planner->layers[index].gradient,
+                                       [OPERAND_OUTPUT] = target}});
+            gradient_add(planner, producer, target, false);
+        }
+        copy.copy.input_channel += copy.copy.channels;
+    }
+}
+
+/* Pools, upsampling and the shortcut: one operation each way. */
+
+static Operation describe_resampling(const Planner *planner, int index, bool backward) {
+    const Layer *layer = layer_at(planner, index);
+    if (layer->type == LAYER_SHORTCUT) {
+        int64_t added =
+            layer->output.channels - layer_at(planner, layer->inputs[0])->output.channels;
+        const int *stride = layer->window.stride;
+        return (Operation){.kind =
+                               backward ? OPERATION_SHORTCUT_BACKWARD : OPERATION_SHORTCUT_FORWARD,
+                           .shortcut = {{stride[0], stride[1], stride[2]}, (int)(added / 2)}};
+    }
+    PoolMode mode = layer->type == LAYER_MAXPOOL   ? POOL_MAX
+                    : layer->type == LAYER_AVGPOOL ? POOL_AVERAGE
+                                                   : POOL_ADAPTIVE_AVERAGE;
+    return (Operation){.kind = backward ? OPERATION_POOL_BACKWARD : OPERATION_POOL_FORWARD,
+                       .pool = {mode, layer->window}};
+}
+
+static View resampling_forward(Planner *planner, int index) {
+    const Layer *layer = layer_at(planner, index);
+    LayerState *state = &planner->layers[index];
+    View output = create_output(planner, index);
+    if (layer->type == LAYER_MAXPOOL && planner->settings->training && state->needs_gradient) {
+        const int *kernel = layer->window.kernel;
+        bool is_small = (double)kernel[0] * kernel[1] * kernel[2] <= 256;
+        state->mask =
+            view_create(planner, output.tensor.shape, is_small ? NUMBER_UINT8 : NUMBER_INT32);
+    }
+    emit_operation(planner, describe_resampling(planner, index, false),
+                   (Operands){{[OPERAND_INPUT] = state->input,
+                               [OPERAND_MASK] = state->mask,
+                               [OPERAND_OUTPUT] = output}});
+    return output;
+}
+
+static void resampling_backward(Planner *planner, int index) {
+    const LayerState *state = &planner->layers[index];
+    int producer = layer_at(planner, index)->inputs[0];
+    Operation operation = describe_resampling(planner, index, true);
+    View target = gradient_prepare(planner, producer, state->input, &operation.accumulate);
+    emit_operation(planner, operation,
+                   (Operands){{[OPERAND_INPUT] = state->gradient,
+                               [OPERAND_MASK] = state->mask,
+                               [OPERAND_OUTPUT] = target}});
+    gradient_add(planner, producer, target, false);
+}
+
+/* Dropout. */
+
+static View apply_dropout(Planner *planner, int index, View input) {
+    const PlanSettings *settings = planner->settings;
+    float probability = layer_at(planner, index)->probability;
+    if (!settings->training || probability == 0) {
+        return input;
+    }
+    View output = view_like(planner, input);
+    uint64_t seed = random_bits(settings->input.sampling.seed, (uint64_t)index);
+    emit_operation(planner,
+                   (Operation){.kind = OPERATION_DROPOUT,
+                               .dropout = {seed, planner->batch_offset, probability}},
+                   (Operands){{[OPERAND_INPUT] = input,
+                               [OPERAND_STATE] = view_state(planner),
+                               [OPERAND_OUTPUT] = output}});
+    return output;
+}
+
+static View dropout_forward(Planner *planner, int index) {
+    return apply_dropout(planner, index, planner->layers[index].input);
+}
+
+static void dropout_backward(Planner *planner, int index) {
+    const LayerState *state = &planner->layers[index];
+    gradient_add(planner, layer_at(planner, index)->inputs[0],
+                 apply_dropout(planner, index, state->gradient), state->gradient_is_shared);
+}
+
+/* Flattening follows PyTorch's order, which is the channels-first one. */
+
+static bool needs_transposing(const Planner *planner, const Shape *shape) {
+    return planner->settings->layout == LAYOUT_CHANNELS_LAST && shape->channels > 1 &&
+           shape_positions(shape) > 1;
+}
+
+View flatten_forward(Planner *planner, View input) {
+    Shape shape = input.tensor.shape;
+    View ordered = input;
+    if (needs_transposing(planner, &shape)) {
+        ordered = view_reshape(view_like(planner, input), shape, LAYOUT_CHANNELS_FIRST);
+        emit_copy(planner, ordered, input, 1, false);
+    }
+    Shape flat = {shape.batch, shape.channels * shape_positions(&shape), {1, 1, 1}};
+    return view_reshape(ordered, flat, planner->settings->layout);
+}
+
+void flatten_backward(Planner *planner, int producer, View gradient, bool is_shared) {
+    Shape shape = planner_layer_shape(planner, producer);
+    if (needs_transposing(planner, &shape)) {
+        View restored = view_create(planner, shape, gradient.tensor.type);
+        emit_copy(planner, restored, view_reshape(gradient, shape, LAYOUT_CHANNELS_FIRST), 1,
+                  false);
+        gradient_add(planner, producer, restored, false);
+    } else {
+        gradient_add(planner, producer, view_reshape(gradient, shape, planner->settings->layout),
+                     is_shared);
+    }
+}
+
+static View flatten_layer_forward(Planner *planner, int index) {
+    return flatten_forward(planner, planner->layers[index].input);
+}
+
+static void flatten_layer_backward(Planner *planner, int index) {
+    const LayerState *state = &planner->layers[index];
+    flatten_backward(planner, layer_at(planner, index)->inputs[0], state->gradient,
+                     state->gradient_is_shared);
+}
+
+static const struct {
+    View (*forward)(Planner *planner, int index);
+    void (*backward)(Planner *planner, int index);
+} emitters[LAYER_TYPE_COUNT] = {
+    [LAYER_CONV] = {product_forward, product_backward},
+    [LAYER_CONV_TRANSPOSE] = {product_forward, product_backward},
+    [LAYER_LINEAR] = {product_forward, product_backward},
+    [LAYER_BATCHNORM] = {batchnorm_forward, batchnorm_backward},
+    [LAYER_RELU] = {pointwise_forward, relu_or_add_backward},
+    [LAYER_ADD] = {pointwise_forward, relu_or_add_backward},
+    [LAYER_CONCAT] = {concat_forward, concat_backward},
+    [LAYER_MAXPOOL] = {resampling_forward, resampling_backward},
+    [LAYER_AVGPOOL] = {resampling_forward, resampling_backward},
+    [LAYER_ADAPTIVE_AVGPOOL] = {resampling_forward, resampling_backward},
+    [LAYER_GLOBAL_AVGPOOL] = {resampling_forward, resampling_backward},
+    [LAYER_UPSAMPLE] = {resampling_forward, resampling_backward},
+    [LAYER_SHORTCUT] = {resampling_forward, resampling_backward},
+    [LAYER_DROPOUT] = {dropout_forward, dropout_backward},
+    [LAYER_FLATTEN] = {flatten_layer_forward, flatten_layer_backward},
+};
+
+void layer_forward(Planner *planner, int index) {
+    LayerType type = layer_at(planner, index)->type;
+    LayerState *state = &planner->layers[index];
+    planner_label(planner, PHASE_FORWARD, index, PASS_FORWARD);
+    if (type != LAYER_CONCAT) { /* its copies convert as they go */
+        state->input = layer_read_input(planner, index, 0);
+    }
+    planner->layers[state->last].output = emitters[type].forward(planner, index);
+}
+
+void layer_backward(Planner *planner, int index) {
+    planner_label(planner, PHASE_BACKWARD, index, PASS_INPUT_GRADIENT);
+    emitters[layer_at(planner, index)->type].backward(planner, index);
+}

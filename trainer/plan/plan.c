@@ -1,0 +1,186 @@
+/* The order of the passes. Gradient accumulation is unrolled, so a step is always one flat list. */
+#include "core/memory.h"
+#include "trainer/plan/planner.h"
+
+static Status check_sizes(const Graph *graph, const PlanSettings *settings) {
+    for (int index = 0; index < graph->layer_count; index++) {
+        const Layer *layer = &graph->layers[index];
+        int64_t per_sample = shape_elements(&layer->output);
+        if (per_sample > TENSOR_MAX_ELEMENTS / settings->batch) {
+            return BAD_INPUT("layer %s: a batch of %d x %s has 2^31 elements or more; the largest "
+                             "batch per rank below that is %d",
+                             layer->name, settings->batch,
+                             shape_describe(&layer->output, layer->spatial_axes).characters,
+                             (int)(TENSOR_MAX_ELEMENTS / per_sample));
+        }
+        bool has_one_value = settings->batch == 1 && settings->sync_bn_ranks == 1 &&
+                             shape_positions(&layer->output) == 1;
+        if (layer->type == LAYER_BATCHNORM && settings->training && has_one_value) {
+            return BAD_INPUT("layer %s: batch norm needs more than one value per channel; use a "
+                             "larger batch or a larger input",
+                             layer->name);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void choose_types(Planner *planner) {
+    const PlanSettings *settings = planner->settings;
+    NumberType storage = precision_storage(settings->precision);
+    planner->program->master_type =
+        settings->weight_storage == WEIGHTS_16_BIT ? storage : NUMBER_FP32;
+    planner->gradient_type = settings->weight_storage == WEIGHTS_FP32 ? NUMBER_FP32 : storage;
+    /* Dividing by the rank count in the loss saves a pass, but at a small fixed scale FP16 would
+     * underflow on the way back. */
+    NumberType local_type = settings->accumulate > 1 ? NUMBER_FP32 : planner->gradient_type;
+    bool can_fold = local_type == settings->wire_type &&
+                    (settings->finish.scaler.dynamic || storage != NUMBER_FP16);
+    planner->packs = settings->reduce_gradients && !can_fold;
+}
+
+static void prepare_layers(Planner *planner) {
+    for (int index = 0; index < planner->graph->layer_count; index++) {
+        const Layer *layer = &planner->graph->layers[index];
+        LayerState *state = &planner->layers[index];
+        *state = (LayerState){.last = index,
+                              .addend = -1,
+                              .relu = layer->type == LAYER_RELU,
+                              .needs_gradient = index > 0 && layer->weight >= 0};
+        for (int input = 0; input < layer->input_count; input++) {
+            state->needs_gradient |= planner->layers[layer->inputs[input]].needs_gradient;
+        }
+        planner->program->fused_into[index] = index;
+    }
+    if (planner->settings->fuse) {
+        fusion_group_layers(planner);
+    }
+}
+
+static View view_data(Planner *planner, FixedBuffer buffer, const Tensor *tensor) {
+    planner->program->buffers[buffer].bytes = tensor_bytes(tensor);
+    return (View){*tensor, {(int)buffer, 0}};
+}
+
+/* Returns the labels. */
+static View emit_input(Planner *planner, int pass_index) {
+    const PlanSettings *settings = planner->settings;
+    Shape shape = planner_layer_shape(planner, 0);
+    Shape label_shape = settings->labels.shape;
+    label_shape.batch = settings->batch;
+    View images = view_create(planner, shape, planner_layer_type(planner, 1));
+    View labels = view_create(planner, label_shape, NUMBER_INT32);
+    Operation input = {.kind = OPERATION_INPUT, .input = settings->input};
+    input.input.batch_offset = planner->batch_offset;
+    input.input.ring_offset = (int64_t)pass_index * settings->batch;
+    planner_label(planner, PHASE_DATA, -1, PASS_FORWARD);
+    emit_operation(
+        planner, input,
+        (Operands){
+            {[OPERAND_INPUT] = view_data(planner, BUFFER_SAMPLES, &settings->samples),
+             [OPERAND_SECOND_INPUT] = view_data(planner, BUFFER_LABELS, &settings->labels),
+             [OPERAND_WEIGHT] = view_fixed(planner, BUFFER_SCALE, NUMBER_FP32, 0, shape.channels),
+             [OPERAND_BIAS] = view_fixed(planner, BUFFER_SHIFT, NUMBER_FP32, 0, shape.channels),
+             [OPERAND_STATE] = view_state(planner),
+             [OPERAND_OUTPUT] = images,
+             [OPERAND_SECOND_OUTPUT] = labels}});
+    if (settings->poison_step > 0) {
+        emit_operation(
+            planner, (Operation){.kind = OPERATION_POISON, .poison_step = settings->poison_step},
+            (Operands){{[OPERAND_OUTPUT] = images, [OPERAND_STATE] = view_state(planner)}});
+    }
+    planner->layers[0].output = images;
+    return labels;
+}
+
+static void emit_loss(Planner *planner, View labels) {
+    const PlanSettings *settings = planner->settings;
+    LayerState *logits = &planner->layers[planner->graph->layer_count - 1];
+    double divisor = (double)shape_elements(&labels.tensor.shape) * settings->accumulate;
+    divisor *= settings->reduce_gradients && !planner->packs ? settings->ranks : 1;
+    if (settings->training) {
+        logits->gradient = view_like(planner, logits->output);
+    }
+    planner_label(planner, PHASE_FORWARD, -1, PASS_FORWARD);
+    emit_operation(planner,
+                   (Operation){.kind = OPERATION_LOSS,
+                               .loss = {settings->label_smoothing, (float)(1 / divisor)}},
+                   (Operands){{[OPERAND_INPUT] = logits->output,
+                               [OPERAND_SECOND_INPUT] = labels,
+                               [OPERAND_STATE] = view_state(planner),
+                               [OPERAND_OUTPUT] = logits->gradient}});
+}
+
+static void emit_pass(Planner *planner, int pass_index) {
+    const Graph *graph = planner->graph;
+    const PlanSettings *settings = planner->settings;
+    const int *fused_into = planner->program->fused_into;
+    planner->batch_offset =
+        ((int64_t)pass_index * settings->ranks + settings->rank) * settings->batch;
+    prepare_layers(planner);
+    View labels = emit_input(planner, pass_index);
+    planner_label(planner, PHASE_FORWARD, -1, PASS_FORWARD);
+    if (settings->training && graph->running_count > 0) {
+        View sums = view_fixed(planner, BUFFER_SUMS, NUMBER_FP64, 0, 2 * graph->running_count);
+        emit_operation(planner, (Operation){.kind = OPERATION_ZERO},
+                       (Operands){{[OPERAND_OUTPUT] = sums}});
+    }
+    if (pass_index == 0) {
+        emit_delay(planner, PHASE_FORWARD);
+    }
+    for (int index = 1; index < graph->layer_count; index++) {
+        if (fused_into[index] == index) {
+            layer_forward(planner, index);
+        }
+    }
+    emit_loss(planner, labels);
+    if (pass_index == 0) {
+        emit_delay(planner, PHASE_BACKWARD);
+    }
+    for (int index = graph->layer_count - 1; settings->training && index > 0; index--) {
+        if (fused_into[index] == index && planner->layers[index].needs_gradient) {
+            layer_backward(planner, index);
+        }
+    }
+}
+
+static void emit_step(Planner *planner) {
+    const PlanSettings *settings = planner->settings;
+    InstructionList pass = {0};
+    for (int index = 0; index < settings->accumulate && planner->status == STATUS_OK; index++) {
+        pass.count = 0;
+        planner->target = &pass;
+        emit_pass(planner, index);
+        if (settings->fuse) {
+            fusion_chain_operations(&pass);
+        }
+        planner->target = &planner->program->instructions;
+        schedule_pass(planner, &pass, index);
+    }
+    free(pass.items);
+    planner->target = &planner->program->instructions;
+    if (settings->training) {
+        emit_optimizer(planner);
+    }
+    emit_finish(planner);
+}
+
+Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program) {
+    *program = (Program){.buffer_count = BUFFER_FIXED_COUNT};
+    TRY(check_sizes(graph, settings));
+    TRY(RESERVE(program->buffers, program->buffer_capacity, BUFFER_FIXED_COUNT));
+    TRY(ALLOCATE(program->parameter_offsets, graph->parameter_count));
+    TRY(ALLOCATE(program->buckets, graph->parameter_count));
+    TRY(ALLOCATE(program->fused_into, graph->layer_count));
+    Planner planner = {.graph = graph, .settings = settings, .program = program};
+    TRY(ALLOCATE(planner.layers, graph->layer_count));
+    choose_types(&planner);
+    buckets_assign(&planner);
+    emit_step(&planner);
+    free(planner.layers);
+    TRY(planner.status);
+    if (program->flat_elements > TENSOR_MAX_ELEMENTS) {
+        return BAD_INPUT("the model's parameters, with their alignment, reach 2^31 elements");
+    }
+    TRY(arena_place(program, settings->separate_memory));
+    return plan_verify(program);
+}

@@ -1,0 +1,70 @@
+/* The planner: a layer graph and settings in, a checked step program out. */
+#ifndef AMPTRAIN_TRAINER_PLAN_PLAN_H
+#define AMPTRAIN_TRAINER_PLAN_PLAN_H
+
+#include "models/graph.h"
+#include "trainer/plan/program.h"
+
+typedef enum WeightStorage {
+    WEIGHTS_FP32,        /* FP32 weights and gradients, cast where a layer needs it */
+    WEIGHTS_WITH_MASTER, /* 16-bit weights and gradients, FP32 masters */
+    WEIGHTS_16_BIT       /* no masters */
+} WeightStorage;
+
+typedef enum ReadBack { READ_BACK_NEVER, READ_BACK_ONCE, READ_BACK_PER_TENSOR } ReadBack;
+
+typedef struct PlanSettings {
+    bool training; /* otherwise only the forward pass, on the running statistics */
+    int rank;
+    int ranks;
+    int batch;
+    int accumulate;
+
+    Precision precision;
+    WeightStorage weight_storage;
+    Layout layout;
+    bool fuse;
+    bool side_stream;
+    bool separate_memory; /* no reuse in the arena; the reference that reuse is tested against */
+
+    InputParameters input; /* the planner fills in the offsets */
+    Tensor samples;        /* the set or the ring, without data */
+    Tensor labels;
+
+    bool reduce_gradients;
+    int sync_bn_ranks; /* 1: local statistics */
+    NumberType wire_type;
+    double bucket_bytes;
+    bool overlap;
+
+    float label_smoothing;
+    UpdateParameters update;
+    FinishParameters finish;
+    ReadBack read_back;
+
+    Phase delay_phase;
+    int64_t delay_ns;    /* 0: none */
+    int64_t poison_step; /* 0: none */
+} PlanSettings;
+
+/* Free the program even after an error. */
+Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program);
+
+Precision plan_layer_precision(const PlanSettings *settings, const Layer *layer);
+
+/* Fails if two streams could race, a temporary is read before it is written, or two that are alive
+ * together share memory. A serial run on the CPU would show none of the first kind. */
+Status plan_verify(const Program *program);
+
+/* The host takes these two itself, outside the program. */
+enum {
+    STAMP_RESUME,  /* when stepping resumes after a pause */
+    STAMP_ARRIVAL, /* before waiting for a streamed batch */
+    STAMP_FIRST_PLANNED
+};
+
+/* Adds the stamps and the spans between them, and sizes the ring of results. It follows tuning,
+ * because a stamp must not part what a back end has fused. The last stamp is StepResult.end_ns. */
+Status plan_add_stamps(Program *program, TimingDetail detail, bool streams_data);
+
+#endif

@@ -1,0 +1,120 @@
+/* What the planner's passes share. Emitting never returns a status: the first error sticks in the
+ * planner, and plan_build() reports it. */
+#ifndef AMPTRAIN_TRAINER_PLAN_PLANNER_H
+#define AMPTRAIN_TRAINER_PLAN_PLANNER_H
+
+#include "trainer/plan/plan.h"
+
+/* A tensor in a buffer; {0} is absent. */
+typedef struct View {
+    Tensor tensor;
+    Reference reference;
+} View;
+
+typedef struct Operands {
+    View views[OPERAND_COUNT];
+} Operands;
+
+/* A layer's tensors during one forward and backward pass. */
+typedef struct LayerState {
+    int last;   /* the last layer fused into this one; itself as a rule */
+    int addend; /* the layer whose output a fused add brings in, or -1 */
+    bool relu;  /* a ReLU is fused in */
+    bool needs_gradient;
+
+    View input; /* as this layer read it */
+    View output;
+    View weight;
+    View mask;
+    View moments;
+    View gradient;
+    bool gradient_is_shared; /* another layer reads it too, so it must not change in place */
+} LayerState;
+
+typedef struct Planner {
+    const Graph *graph;
+    const PlanSettings *settings;
+    Program *program;
+    LayerState *layers;
+    Status status;
+
+    NumberType gradient_type;
+    bool packs; /* gradients are divided and cast into BUFFER_WIRE before they are summed */
+    int64_t batch_offset;
+
+    /* Where the next instruction goes, and what it is labelled with. */
+    InstructionList *target;
+    Stream stream;
+    Phase phase;
+    Pass pass;
+    int layer;
+} Planner;
+
+/* emit.c */
+void planner_check(Planner *planner, Status status);
+void planner_label(Planner *planner, Phase phase, int layer, Pass pass);
+void emit_instruction(Planner *planner, Instruction instruction, const Operands *operands);
+void emit_operation(Planner *planner, Operation operation, Operands operands);
+void emit_copy(Planner *planner, View target, View source, float scale, bool accumulate);
+View emit_cast(Planner *planner, View source, NumberType type); /* `source`, if it has that type */
+int emit_record(Planner *planner, Stream stream);
+void emit_await(Planner *planner, Stream stream, int event);
+void emit_delay(Planner *planner, Phase phase);
+
+View view_create(Planner *planner, Shape shape, NumberType type);
+View view_like(Planner *planner, View model);
+/* Elements of a fixed buffer, which grows to hold them. */
+View view_fixed(Planner *planner, FixedBuffer buffer, NumberType type, int64_t first,
+                int64_t count);
+View view_parameter(Planner *planner, FixedBuffer buffer, NumberType type, int parameter);
+View view_state(Planner *planner);
+View view_reshape(View view, Shape shape, Layout layout);
+bool view_is_present(View view);
+NumberType planner_layer_type(const Planner *planner, int layer);
+Shape planner_layer_shape(const Planner *planner, int layer); /* with the batch */
+
+/* gradient.c: how gradients reach the layer that produced a tensor */
+
+/* Where an operation should write its share of `producer`'s gradient, given the tensor that the
+ * forward pass read. Pass `accumulate` if it offers that. Hand the view to gradient_add() after. */
+View gradient_prepare(Planner *planner, int producer, View like, bool *accumulate);
+void gradient_add(Planner *planner, int producer, View share, bool is_shared);
+
+/* Each emits one layer. A backward function reads the gradient of the layer's `last`. */
+View layer_read_input(Planner *planner, int layer, int input);
+void layer_forward(Planner *planner, int layer);
+void layer_backward(Planner *planner, int layer);
+View product_forward(Planner *planner, int layer);
+void product_backward(Planner *planner, int layer);
+View batchnorm_forward(Planner *planner, int layer);
+void batchnorm_backward(Planner *planner, int layer);
+/* Undoes a ReLU, if the layer has one, and takes the bias gradient, if one is given. */
+void pointwise_backward(Planner *planner, int layer, View bias_gradient);
+View flatten_forward(Planner *planner, View input);
+void flatten_backward(Planner *planner, int producer, View gradient, bool is_shared);
+
+/* The passes, in order. */
+void fusion_group_layers(Planner *planner);
+void fusion_chain_operations(InstructionList *list);
+void buckets_assign(Planner *planner);
+/* Moves one pass into the program, spread over the streams, with the buckets' all-reduces. */
+void schedule_pass(Planner *planner, const InstructionList *pass, int pass_index);
+void emit_optimizer(Planner *planner);
+void emit_finish(Planner *planner);
+Status arena_place(Program *program, bool separate);
+
+/* buckets.c */
+void bucket_emit(Planner *planner, int bucket);
+View bucket_view_summed(Planner *planner, int64_t first,
+                        int64_t count); /* what the optimizer reads */
+void bucket_accumulate(Planner *planner, int64_t first, int64_t count, bool is_first_pass);
+
+/* ordering.c: for each instruction, the latest one of each stream that is sure to be over before it
+ * starts, or -1. Free the result. */
+typedef struct Ordering {
+    int after[STREAM_COUNT];
+} Ordering;
+
+Status ordering_compute(const Program *program, Ordering **orderings);
+
+#endif

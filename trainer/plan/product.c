@@ -1,0 +1,109 @@
+/* Convolutions, transposed convolutions and linear layers. A transposed convolution is an ordinary
+ * one run backwards, so it uses the same three operations with the roles exchanged. */
+#include "trainer/plan/planner.h"
+
+static Operation describe(const Planner *planner, int index, Pass pass) {
+    static const OperationKind convolution[PASS_COUNT] = {OPERATION_CONVOLUTION_FORWARD,
+                                                          OPERATION_CONVOLUTION_INPUT_GRADIENT,
+                                                          OPERATION_CONVOLUTION_WEIGHT_GRADIENT};
+    static const OperationKind transposed[PASS_COUNT] = {OPERATION_CONVOLUTION_INPUT_GRADIENT,
+                                                         OPERATION_CONVOLUTION_FORWARD,
+                                                         OPERATION_CONVOLUTION_WEIGHT_GRADIENT};
+    static const OperationKind linear[PASS_COUNT] = {OPERATION_LINEAR_FORWARD,
+                                                     OPERATION_LINEAR_INPUT_GRADIENT,
+                                                     OPERATION_LINEAR_WEIGHT_GRADIENT};
+    const Layer *layer = &planner->graph->layers[index];
+    bool is_settled = planner->layers[index].weight.reference.buffer < BUFFER_FIXED_COUNT;
+    bool allow_tf32 = plan_layer_precision(planner->settings, layer) == PRECISION_TF32;
+    if (layer->type == LAYER_LINEAR) {
+        Window single = {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}};
+        return (Operation){.kind = linear[pass], .product = {single, 1, allow_tf32, is_settled}};
+    }
+    return (Operation){.kind = (layer->type == LAYER_CONV ? convolution : transposed)[pass],
+                       .product = {layer->window, layer->groups, allow_tf32, is_settled}};
+}
+
+static View read_parameter(Planner *planner, int parameter, NumberType type) {
+    if (parameter < 0) {
+        return (View){0};
+    }
+    const PlanSettings *settings = planner->settings;
+    if (settings->weight_storage == WEIGHTS_WITH_MASTER &&
+        type == precision_storage(settings->precision)) {
+        return view_parameter(planner, BUFFER_WEIGHTS, type, parameter);
+    }
+    View master = view_parameter(planner, BUFFER_MASTER, planner->program->master_type, parameter);
+    return emit_cast(planner, master, type);
+}
+
+View product_forward(Planner *planner, int index) {
+    const Layer *layer = &planner->graph->layers[index];
+    LayerState *state = &planner->layers[index];
+    NumberType type = planner_layer_type(planner, index);
+    if (layer->type == LAYER_LINEAR) {
+        state->input = flatten_forward(planner, state->input);
+    }
+    state->weight = read_parameter(planner, layer->weight, type);
+    View bias = read_parameter(planner, layer->bias, type);
+    View output = view_create(planner, planner_layer_shape(planner, index), type);
+    emit_operation(planner, describe(planner, index, PASS_FORWARD),
+                   (Operands){{[OPERAND_INPUT] = state->input,
+                               [OPERAND_WEIGHT] = state->weight,
+                               [OPERAND_OUTPUT] = output}});
+    if (layer->bias >= 0 || state->relu) {
+        emit_operation(
+            planner, (Operation){.kind = OPERATION_POINTWISE, .relu = state->relu},
+            (Operands){
+                {[OPERAND_INPUT] = output, [OPERAND_BIAS] = bias, [OPERAND_OUTPUT] = output}});
+    }
+    return output;
+}
+
+static void emit_input_gradient(Planner *planner, int index, View gradient) {
+    const Layer *layer = &planner->graph->layers[index];
+    const LayerState *state = &planner->layers[index];
+    int producer = layer->inputs[0];
+    Operation operation = describe(planner, index, PASS_INPUT_GRADIENT);
+    View target = gradient_prepare(planner, producer, state->input, &operation.accumulate);
+    emit_operation(planner, operation,
+                   (Operands){{[OPERAND_INPUT] = gradient,
+                               [OPERAND_WEIGHT] = state->weight,
+                               [OPERAND_OUTPUT] = target}});
+    if (layer->type == LAYER_LINEAR) {
+        flatten_backward(planner, producer, target, false);
+    } else {
+        gradient_add(planner, producer, target, false);
+    }
+}
+
+static void emit_weight_gradient(Planner *planner, int index, View gradient) {
+    const Layer *layer = &planner->graph->layers[index];
+    const LayerState *state = &planner->layers[index];
+    View flat = view_parameter(planner, BUFFER_GRADIENTS, planner->gradient_type, layer->weight);
+    bool needs_cast = flat.tensor.type != state->weight.tensor.type;
+    View target = needs_cast ? view_like(planner, state->weight) : flat;
+    bool is_transposed = layer->type == LAYER_CONV_TRANSPOSE;
+    emit_operation(planner, describe(planner, index, PASS_WEIGHT_GRADIENT),
+                   (Operands){{[OPERAND_INPUT] = is_transposed ? state->input : gradient,
+                               [OPERAND_SAVED] = is_transposed ? gradient : state->input,
+                               [OPERAND_OUTPUT] = target}});
+    if (needs_cast) {
+        emit_copy(planner, flat, target, 1, false);
+    }
+}
+
+void product_backward(Planner *planner, int index) {
+    const Layer *layer = &planner->graph->layers[index];
+    const LayerState *state = &planner->layers[index];
+    planner->pass = state->relu ? PASS_INPUT_GRADIENT : PASS_WEIGHT_GRADIENT;
+    pointwise_backward(
+        planner, index,
+        view_parameter(planner, BUFFER_GRADIENTS, planner->gradient_type, layer->bias));
+    View gradient = planner->layers[state->last].gradient;
+    if (planner->layers[layer->inputs[0]].needs_gradient) {
+        planner->pass = PASS_INPUT_GRADIENT;
+        emit_input_gradient(planner, index, gradient);
+    }
+    planner->pass = PASS_WEIGHT_GRADIENT;
+    emit_weight_gradient(planner, index, gradient);
+}

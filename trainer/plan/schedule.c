@@ -1,0 +1,147 @@
+/* Spreads a forward and backward pass over the streams. Weight gradients go to the side stream,
+ * since nothing in the pass waits for them, and a bucket starts as soon as it is complete. */
+#include "core/memory.h"
+#include "trainer/plan/planner.h"
+
+/* Work on the side stream keeps its inputs alive, so compute may run only so far ahead of it. */
+static const double SIDE_STREAM_BYTES = 256.0 * 1024 * 1024;
+
+typedef struct SideWork {
+    int event;
+    double bytes;
+} SideWork;
+
+typedef struct Scheduler {
+    Planner *planner;
+    bool reduces;
+    int *missing_gradients; /* per bucket */
+    int next_bucket;
+    SideWork *side_work;
+    int side_issued;
+    int side_awaited;
+    double side_bytes; /* issued and not awaited */
+} Scheduler;
+
+static void count_gradients(Scheduler *scheduler, const Instruction *instruction) {
+    const Planner *planner = scheduler->planner;
+    const Program *program = planner->program;
+    for (int role = 0; role < OPERAND_COUNT; role++) {
+        Reference reference = instruction->references[role];
+        if (reference.buffer == BUFFER_GRADIENTS &&
+            instruction_access(instruction, (OperandRole)role) == ACCESS_WRITE) {
+            int64_t element = (int64_t)(reference.offset / number_size(planner->gradient_type));
+            int bucket = 0;
+            while (program->buckets[bucket].first_element > element) {
+                bucket++;
+            }
+            scheduler->missing_gradients[bucket]--;
+        }
+    }
+}
+
+static void copy_instructions(Scheduler *scheduler, const InstructionList *pass, int first,
+                              int last, Stream stream) {
+    for (int index = first; index <= last; index++) {
+        Instruction instruction = pass->items[index];
+        instruction.stream = stream;
+        planner_check(scheduler->planner, program_append(scheduler->planner->target, &instruction));
+        count_gradients(scheduler, &instruction);
+    }
+}
+
+static void await_side_work(Scheduler *scheduler, double allowed_bytes, int allowed_count) {
+    int event = -1;
+    while (scheduler->side_issued - scheduler->side_awaited > allowed_count &&
+           scheduler->side_bytes > allowed_bytes) {
+        const SideWork *work = &scheduler->side_work[scheduler->side_awaited++];
+        scheduler->side_bytes -= work->bytes;
+        event = work->event;
+    }
+    if (event >= 0) {
+        emit_await(scheduler->planner, STREAM_COMPUTE, event);
+    }
+}
+
+/* Returns the last instruction moved: a weight gradient takes its cast along. */
+static int move_to_side(Scheduler *scheduler, const InstructionList *pass, int first) {
+    Planner *planner = scheduler->planner;
+    int last = first;
+    double bytes = operation_bytes(&pass->items[first].operation);
+    while (last + 1 < pass->count && pass->items[last + 1].pass == PASS_WEIGHT_GRADIENT &&
+           pass->items[last + 1].layer == pass->items[first].layer) {
+        last++;
+    }
+    emit_await(planner, STREAM_SIDE, emit_record(planner, STREAM_COMPUTE));
+    copy_instructions(scheduler, pass, first, last, STREAM_SIDE);
+    scheduler->side_work[scheduler->side_issued++] =
+        (SideWork){emit_record(planner, STREAM_SIDE), bytes};
+    scheduler->side_bytes += bytes;
+    await_side_work(scheduler, SIDE_STREAM_BYTES, 1);
+    return last;
+}
+
+/* In order, so that every rank issues its collectives alike. */
+static void start_complete_buckets(Scheduler *scheduler) {
+    Planner *planner = scheduler->planner;
+    while (scheduler->reduces && scheduler->next_bucket < planner->program->bucket_count &&
+           scheduler->missing_gradients[scheduler->next_bucket] == 0) {
+        emit_await(planner, STREAM_COMM, emit_record(planner, STREAM_COMPUTE));
+        if (scheduler->side_issued > scheduler->side_awaited) {
+            emit_await(planner, STREAM_COMM,
+                       scheduler->side_work[scheduler->side_issued - 1].event);
+        }
+        bucket_emit(planner, scheduler->next_bucket++);
+    }
+}
+
+static void schedule_instructions(Scheduler *scheduler, const InstructionList *pass) {
+    const PlanSettings *settings = scheduler->planner->settings;
+    for (int index = 0; index < pass->count; index++) {
+        if (settings->side_stream && pass->items[index].pass == PASS_WEIGHT_GRADIENT) {
+            index = move_to_side(scheduler, pass, index);
+        } else {
+            int last = program_find_chain_end(pass, index);
+            copy_instructions(scheduler, pass, index, last, STREAM_COMPUTE);
+            index = last;
+        }
+        if (settings->overlap) {
+            start_complete_buckets(scheduler);
+        }
+    }
+    await_side_work(scheduler, -1, 0);
+}
+
+static void finish_pass(Scheduler *scheduler, int pass_index) {
+    Planner *planner = scheduler->planner;
+    if (scheduler->reduces) {
+        start_complete_buckets(scheduler);
+        planner->phase = PHASE_ALLREDUCE;
+        emit_instruction(planner, (Instruction){.kind = INSTRUCTION_COMPLETE_BUCKETS}, NULL);
+        emit_await(planner, STREAM_COMPUTE, emit_record(planner, STREAM_COMM));
+    } else if (planner->settings->training) {
+        bucket_accumulate(planner, 0, planner->program->flat_elements, pass_index == 0);
+    }
+}
+
+void schedule_pass(Planner *planner, const InstructionList *pass, int pass_index) {
+    const PlanSettings *settings = planner->settings;
+    const Program *program = planner->program;
+    Scheduler scheduler = {.planner = planner,
+                           .reduces = settings->training && settings->reduce_gradients &&
+                                      pass_index + 1 == settings->accumulate};
+    planner_check(planner, ALLOCATE(scheduler.missing_gradients, program->bucket_count));
+    planner_check(planner, ALLOCATE(scheduler.side_work, pass->count));
+    if (planner->status == STATUS_OK && scheduler.missing_gradients != NULL &&
+        scheduler.side_work != NULL) {
+        for (int index = 0; index < program->bucket_count; index++) {
+            const Bucket *bucket = &program->buckets[index];
+            scheduler.missing_gradients[index] =
+                bucket->last_parameter - bucket->first_parameter + 1;
+        }
+        planner_label(planner, PHASE_BACKWARD, -1, PASS_INPUT_GRADIENT);
+        schedule_instructions(&scheduler, pass);
+        finish_pass(&scheduler, pass_index);
+    }
+    free(scheduler.missing_gradients);
+    free(scheduler.side_work);
+}

@@ -1,0 +1,115 @@
+/* Timing, as instructions. A stamp goes wherever the compute stream's time changes owner, so the
+ * spans between stamps partition the step. Each bucket's all-reduce gets a stamp on either side. */
+#include "core/memory.h"
+#include "trainer/plan/plan.h"
+
+typedef struct Stamper {
+    Program *program;
+    InstructionList stamped;
+    TimingDetail detail;
+    bool streams_data;
+    int open_span; /* in the compute lane, or -1 */
+} Stamper;
+
+static Status append_stamp(Stamper *stamper, Stream stream, int *stamp) {
+    *stamp = stamper->program->stamp_count++;
+    Instruction instruction = {
+        .operation = {.kind = OPERATION_STAMP,
+                      .operands = {[OPERAND_OUTPUT] = tensor_vector(NUMBER_INT64, 1, NULL)}},
+        .references = {[OPERAND_OUTPUT] = {BUFFER_STAMPS, (size_t)*stamp * sizeof(int64_t)}},
+        .stream = stream,
+        .layer = -1};
+    return program_append(&stamper->stamped, &instruction);
+}
+
+static Status append_span(Program *program, Span span) {
+    TRY(RESERVE(program->spans, program->span_capacity, program->span_count + 1));
+    program->spans[program->span_count++] = span;
+    return STATUS_OK;
+}
+
+static Status append_bucket(Stamper *stamper, const Instruction *instruction) {
+    Span span = {
+        .lane = LANE_COMM, .phase = PHASE_ALLREDUCE, .layer = -1, .bucket = instruction->bucket};
+    TRY(append_stamp(stamper, instruction->stream, &span.begin_stamp));
+    TRY(program_append(&stamper->stamped, instruction));
+    TRY(append_stamp(stamper, instruction->stream, &span.end_stamp));
+    return append_span(stamper->program, span);
+}
+
+/* Opens a new span unless the instruction's time belongs to the open one. */
+static Status enter_span(Stamper *stamper, const Instruction *owner) {
+    Program *program = stamper->program;
+    bool by_layer =
+        owner->layer >= 0 && (stamper->detail == TIMING_LAYER || owner->phase == PHASE_SYNCBN);
+    Span span = {.lane = LANE_COMPUTE,
+                 .phase = owner->phase,
+                 .begin_stamp = STAMP_ARRIVAL,
+                 .layer = by_layer ? owner->layer : -1,
+                 .pass = by_layer ? owner->pass : PASS_FORWARD,
+                 .bucket = -1};
+    Span *open = stamper->open_span >= 0 ? &program->spans[stamper->open_span] : NULL;
+    if (open != NULL && open->phase == span.phase && open->layer == span.layer &&
+        open->pass == span.pass) {
+        return STATUS_OK;
+    }
+    if (open != NULL || !stamper->streams_data) {
+        TRY(append_stamp(stamper, STREAM_COMPUTE, &span.begin_stamp));
+    }
+    if (open != NULL) {
+        open->end_stamp = span.begin_stamp;
+    }
+    stamper->open_span = program->span_count;
+    return append_span(program, span);
+}
+
+static Status stamp_instructions(Stamper *stamper) {
+    Program *program = stamper->program;
+    program->stamp_count = STAMP_FIRST_PLANNED;
+    for (int index = 0; index < program->instructions.count; index++) {
+        const Instruction *instruction = &program->instructions.items[index];
+        bool is_event =
+            instruction->kind == INSTRUCTION_RECORD || instruction->kind == INSTRUCTION_AWAIT;
+        if (instruction->kind == INSTRUCTION_REDUCE_BUCKET) {
+            TRY(append_bucket(stamper, instruction));
+            continue;
+        }
+        if (instruction->stream == STREAM_COMPUTE && !is_event && !instruction->is_folded) {
+            TRY(enter_span(stamper, instruction));
+        }
+        TRY(program_append(&stamper->stamped, instruction));
+    }
+    if (stamper->open_span >= 0) {
+        program->spans[stamper->open_span].end_stamp = program->stamp_count++;
+    }
+    return STATUS_OK;
+}
+
+static void connect_ring(Program *program) {
+    Instruction *finish = &program->instructions.items[program->instructions.count - 1];
+    size_t stamp_bytes = (size_t)program->stamp_count * sizeof(int64_t);
+    size_t ring_bytes =
+        (sizeof(StepResult) + stamp_bytes) * (size_t)finish->operation.finish.ring_slots;
+    program->buffers[BUFFER_STAMPS].bytes = stamp_bytes;
+    program->buffers[BUFFER_RESULTS].bytes = ring_bytes;
+    finish->operation.operands[OPERAND_OUTPUT] =
+        tensor_vector(NUMBER_UINT8, (int64_t)ring_bytes, NULL);
+    finish->references[OPERAND_OUTPUT] = (Reference){BUFFER_RESULTS, 0};
+    if (stamp_bytes > 0) {
+        finish->operation.operands[OPERAND_INPUT] =
+            tensor_vector(NUMBER_INT64, program->stamp_count, NULL);
+        finish->references[OPERAND_INPUT] = (Reference){BUFFER_STAMPS, 0};
+    }
+}
+
+Status plan_add_stamps(Program *program, TimingDetail detail, bool streams_data) {
+    if (detail != TIMING_OFF) {
+        Stamper stamper = {program, {0}, detail, streams_data, -1};
+        Status status = stamp_instructions(&stamper);
+        free(program->instructions.items);
+        program->instructions = stamper.stamped;
+        TRY(status);
+    }
+    connect_ring(program);
+    return STATUS_OK;
+}
