@@ -1,0 +1,17 @@
+add_library(amptrain_data_fixtures fixtures.c)
+target_link_libraries(amptrain_data_fixtures PUBLIC amptrain_data amptrain_test_support ZLIB::ZLIB)
+
+function(amptrain_data_test name)
+  amptrain_unit_test(data_${name} SOURCES ${name}_test.c LIBRARIES amptrain_data_fixtures ${ARGN})
+endfunction()
+
+foreach(name loader mutation named_sets npy synthetic)
+  amptrain_data_test(${name})
+endforeach()
+if(AMPTRAIN_HAS_ZIP)
+  amptrain_data_test(npz amptrain::zip)
+endif()
+if(AMPTRAIN_HAS_JPEG AND AMPTRAIN_HAS_PNG)
+  amptrain_data_test(folder amptrain::jpeg amptrain::png)
+endif()
+amptrain_test(data_fetch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch_data_test.sh)
