@@ -36,21 +36,23 @@ static Status read_some(Input *input, unsigned char *target, size_t size, size_t
     }
     stream->next_out = target;
     stream->avail_out = (uInt)size;
-    while (stream->avail_out > 0 && !input->ended) {
-        int result = inflate(stream, Z_NO_FLUSH);
+    int result = Z_OK;
+    while (result == Z_OK && stream->avail_out > 0 && !input->ended) {
+        result = inflate(stream, Z_NO_FLUSH);
         if (result == Z_STREAM_END) {
             input->ended = !starts_gzip(stream); /* a gzip file may have several members */
             result = inflateReset(stream);
         }
-        if (result == Z_BUF_ERROR) {
-            return BAD_INPUT("the gzip stream is truncated");
-        }
-        if (result != Z_OK) {
-            return BAD_INPUT("the gzip stream is damaged (%s)",
-                             stream->msg != NULL ? stream->msg : zError(result));
-        }
     }
     *count = size - stream->avail_out;
+    stream->next_out = NULL;
+    if (result == Z_BUF_ERROR) {
+        return BAD_INPUT("the gzip stream is truncated");
+    }
+    if (result != Z_OK) {
+        return BAD_INPUT("the gzip stream is damaged (%s)",
+                         stream->msg != NULL ? stream->msg : zError(result));
+    }
     return STATUS_OK;
 }
 

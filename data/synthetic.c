@@ -206,11 +206,11 @@ static Status synthetic_load(Dataset *dataset) {
     bool streams = dataset->splits[SPLIT_TRAIN].count > most - dataset->splits[SPLIT_TEST].count;
     DataSource *source = dataset->source;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
-        free(source->samples[split]);
-        free(source->labels[split]);
-        dataset->splits[split].samples = source->samples[split] = NULL;
-        dataset->splits[split].labels = source->labels[split] = NULL;
         if (streams) {
+            free(source->samples[split]); /* from an earlier load, with smaller labels */
+            free(source->labels[split]);
+            dataset->splits[split].samples = source->samples[split] = NULL;
+            dataset->splits[split].labels = source->labels[split] = NULL;
             continue;
         }
         TRY(reader_allocate_samples(dataset, split));

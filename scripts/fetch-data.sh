@@ -34,10 +34,10 @@ case $1 in
     address=http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
     folder=fashion-mnist
     # The second sums are those of Debian's dataset-fashion-mnist, which gzips the files anew.
-    files=(train-images-idx3-ubyte.gz:8d4fb7e6c68d591d4c3dfef9ec88bf0d,cf8536b0aa1a6ac5fa3f23001093305c
-      train-labels-idx1-ubyte.gz:25c81989df183df01b3e8a0aad5dffbe,10bea18fdb374794d4bb42e356e600c9
-      t10k-images-idx3-ubyte.gz:bef4ecab320f06d8554ea6380940ec79,f78720b4224f21cce2f2ccf2d7a94c9a
-      t10k-labels-idx1-ubyte.gz:bb300cfdad3c16e7a12a480ee83cd310,0d30e22e447f3c33dab9ed536400ac01)
+    files=(train-images-idx3-ubyte.gz:8d4fb7e6c68d591d4c3dfef9ec88bf0d/cf8536b0aa1a6ac5fa3f23001093305c
+      train-labels-idx1-ubyte.gz:25c81989df183df01b3e8a0aad5dffbe/10bea18fdb374794d4bb42e356e600c9
+      t10k-images-idx3-ubyte.gz:bef4ecab320f06d8554ea6380940ec79/f78720b4224f21cce2f2ccf2d7a94c9a
+      t10k-labels-idx1-ubyte.gz:bb300cfdad3c16e7a12a480ee83cd310/0d30e22e447f3c33dab9ed536400ac01)
     ;;
   -h | --help)
     echo "$usage"
@@ -75,7 +75,7 @@ for entry in "${files[@]}"; do
   download "${address%/}/$name" "$scratch/$name" ||
     fail 1 "cannot download ${address%/}/$name; AMPTRAIN_MIRROR can name another source"
   sum=$(md5sum <"$scratch/$name")
-  [[ ,${entry#*:}, == *",${sum%% *},"* ]] ||
+  [[ /${entry#*:}/ == *"/${sum%% *}/"* ]] ||
     fail 1 "$name has MD5 ${sum%% *} instead of ${entry#*:}"
   case $name in
     *.tar.gz) tar --no-same-owner -xzf "$scratch/$name" -C "$scratch" "$folder" ;;
