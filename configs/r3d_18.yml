@@ -6,8 +6,6 @@ data:
   name: synthetic
   shape: [3, 16, 112, 112]
   batch_per_rank: 4
-  train_samples: 512
-  test_samples: 64
 train:
   steps: 200
 optimizer:

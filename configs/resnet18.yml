@@ -6,8 +6,6 @@ data:
   name: synthetic
   shape: [3, 224, 224]
   batch_per_rank: 32
-  train_samples: 2048
-  test_samples: 256
 train:
   steps: 100
 optimizer:

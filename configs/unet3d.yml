@@ -6,8 +6,6 @@ data:
   name: synthetic
   shape: [1, 32, 64, 64]
   batch_per_rank: 2
-  train_samples: 256
-  test_samples: 32
 train:
   steps: 100
 optimizer:

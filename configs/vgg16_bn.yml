@@ -6,8 +6,6 @@ data:
   name: synthetic
   shape: [3, 32, 32]
   batch_per_rank: 64
-  train_samples: 8192
-  test_samples: 1024
 train:
   steps: 200
 optimizer:

@@ -267,7 +267,8 @@ static Status read_node(Reader *reader, int depth, Node *node) {
 
 /* Empty documents, which a stray `---` makes, do not count. */
 static Status read_stream(Reader *reader, Node *root) {
-    TRY(next_event(reader));
+    TRY(next_event(reader)); /* the stream's start, which settles the encoding */
+    TRY(syntax_check_spaces(reader->source, &reader->parser, reader->text, reader->size));
     TRY(next_event(reader));
     while (reader->event.type != YAML_STREAM_END_EVENT) {
         int line = current_line(reader);

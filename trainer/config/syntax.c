@@ -54,13 +54,43 @@ yaml_encoding_t syntax_guess_encoding(const char *text, size_t size) {
     return text[0] == '\0' ? YAML_UTF16BE_ENCODING : YAML_UTF16LE_ENCODING;
 }
 
+static Units list_units(const yaml_parser_t *parser, const char *text, size_t size) {
+    return (Units){(const unsigned char *)text, size / unit_size(parser->encoding),
+                   parser->encoding};
+}
+
+static bool is_no_break_space(const Units *units, size_t index) {
+    return unit_size(units->encoding) == 1
+               ? unit_at(units, index) == 0xC2 && unit_at(units, index + 1) == 0xA0
+               : unit_at(units, index) == 0xA0;
+}
+
+Status syntax_check_spaces(const Source *source, const yaml_parser_t *parser, const char *text,
+                           size_t size) {
+    Units units = list_units(parser, text, size);
+    bool space_matters = true; /* in indentation and after punctuation */
+    bool in_free_text = false; /* after a comment sign or a quote */
+    for (size_t i = 0; i < units.count; i++) {
+        if (space_matters && !in_free_text && is_no_break_space(&units, i)) {
+            return SOURCE_REFUSE(source, find_line(&units, i),
+                                 "a no-break space (U+00A0); use an ordinary space");
+        }
+        unsigned unit = unit_at(&units, i);
+        bool line_ends = ends_line(&units, i);
+        in_free_text = !line_ends && (in_free_text || unit == '#' || unit == '"' || unit == '\'');
+        space_matters = line_ends || unit == ':' || unit == '-' || unit == ',' ||
+                        (space_matters && unit == ' ');
+    }
+    return STATUS_OK;
+}
+
 Status syntax_explain(const Source *source, const yaml_parser_t *parser, const char *text,
                       size_t size) {
     if (parser->error == YAML_MEMORY_ERROR) {
         return FAILURE("out of memory reading %s", source->name);
     }
     size_t unit_bytes = unit_size(parser->encoding);
-    Units units = {(const unsigned char *)text, size / unit_bytes, parser->encoding};
+    Units units = list_units(parser, text, size);
     if (parser->error == YAML_READER_ERROR) {
         return source_blame(source, find_line(&units, parser->problem_offset / unit_bytes),
                             BAD_INPUT("not UTF-8 or UTF-16 text (%s)", parser->problem));

@@ -9,6 +9,10 @@
 /* Recognizes UTF-16 without a byte-order mark; libyaml finds the other encodings itself. */
 yaml_encoding_t syntax_guess_encoding(const char *text, size_t size);
 
+/* Refuses a no-break space, as pasted from a web page, where YAML needs a real one. */
+Status syntax_check_spaces(const Source *source, const yaml_parser_t *parser, const char *text,
+                           size_t size);
+
 /* The error of a parser that failed on `text`. */
 Status syntax_explain(const Source *source, const yaml_parser_t *parser, const char *text,
                       size_t size);

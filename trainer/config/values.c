@@ -163,8 +163,10 @@ Status values_reset(const Key *key, Config *config) {
     }
     Source source = {.name = "the defaults"};
     Arena arena = {0};
-    Node node;
-    Status status = document_parse(&source, fallback, strlen(fallback), &arena, &node);
+    Node node = {.kind = NODE_SCALAR, .text = fallback};
+    Status status = fallback[0] == '['
+                        ? document_parse(&source, fallback, strlen(fallback), &arena, &node)
+                        : STATUS_OK;
     if (status == STATUS_OK) {
         status = values_read(key, &source, &node, config);
     }

@@ -1,0 +1,140 @@
+/* Configs as people save and spell them give the same run. */
+#include <locale.h>
+
+#include "tests/config/helpers.h"
+
+static const char PLAIN[] = "model:\n  name: resnet20\n"
+                            "train:\n  steps: 64000\n  deterministic: true\n"
+                            "optimizer:\n  lr: 0.0001\n"
+                            "data:\n  path: /d\xC3\xA9j\xC3\xA0 vu\n"
+                            "amp:\n  precision: bf16\n"
+                            "timing:\n  detail: off\n";
+
+static void assert_same_as_plain(const char *text, size_t size) {
+    Config config;
+    Path path = support_write_file("saved as \xC3\xA9.yml", text, size);
+    assert_ok(config_load(path.characters, NO_OVERRIDES, &config));
+    assert_string_equal(config.name, "saved as \xC3\xA9");
+    assert_near(config.optimizer.lr, 1e-4, 0);
+    helpers_assert_same(config, helpers_parse(PLAIN, NO_OVERRIDES));
+}
+
+static void line_ends_and_a_byte_order_mark_do_not_matter(void **state) {
+    (void)state;
+    const char *const ends[] = {"\r\n", "\r", "  \n\n"};
+    for (int i = 0; i < COUNT_OF(ends); i++) {
+        Text text = {0};
+        text_append(&text, "\xEF\xBB\xBF");
+        for (const char *next = PLAIN; *next != '\0'; next++) {
+            text_append_bytes(&text, *next == '\n' ? ends[i] : next,
+                              *next == '\n' ? strlen(ends[i]) : 1);
+        }
+        assert_same_as_plain(text.characters, text.length);
+        text_free(&text);
+    }
+}
+
+/* For UTF-8 whose characters take one or two bytes. */
+static Text encode_utf16(const char *utf8, bool big_endian, bool marked) {
+    Text text = {0};
+    text_append(&text, "%s", !marked ? "" : big_endian ? "\xFE\xFF" : "\xFF\xFE");
+    for (const unsigned char *next = (const unsigned char *)utf8; *next != 0; next++) {
+        unsigned code = *next;
+        if (code >= 0x80) {
+            code = (code & 0x1F) << 6 | (*++next & 0x3F);
+        }
+        unsigned char unit[] = {big_endian ? code >> 8 : code, big_endian ? code : code >> 8};
+        text_append_bytes(&text, unit, sizeof unit);
+    }
+    return text;
+}
+
+static void utf16_is_read_in_either_order_with_or_without_a_mark(void **state) {
+    (void)state;
+    for (int form = 0; form < 4; form++) {
+        Text text = encode_utf16(PLAIN, form & 1, form & 2);
+        assert_same_as_plain(text.characters, text.length);
+        text_free(&text);
+        text = encode_utf16("model:\r\n  name: vgg11\r\n\tclasses: 3\r\n", form & 1, form & 2);
+        Config config;
+        assert_refused(config_parse("job.yml", text.characters, text.length, NO_OVERRIDES, &config),
+                       "job.yml:3: a tab");
+        config_free(&config);
+        text_free(&text);
+    }
+}
+
+static void spellings_of_a_value_do_not_matter(void **state) {
+    (void)state;
+    const char *const spellings[] = {
+        "optimizer.lr=1e-4",       "optimizer.lr=1.0E-04",   "optimizer.lr=.0001",
+        "optimizer.lr='0.0001'",   "train.steps=64_000",     "train.steps=6.4e4",
+        "train.steps=064000",      "train.steps=64000.0",    "train.deterministic=True",
+        "train.deterministic=yes", "train.deterministic=ON", "amp.precision=BF16",
+        "model.name=ResNet20",     "timing.detail=false",    "amp.level=o2",
+        "data.name=[synthetic]",   "data.augment=none",      "data.augment=[]",
+    };
+    for (int i = 0; i < COUNT_OF(spellings); i++) {
+        helpers_assert_same(helpers_parse(PLAIN, &spellings[i], 1),
+                            helpers_parse(PLAIN, NO_OVERRIDES));
+    }
+}
+
+static void anchors_merge_keys_dotted_keys_and_json_are_read(void **state) {
+    (void)state;
+    const char anchored[] =
+        "---\nx-short: &short {steps: 1, deterministic: true}\n"
+        ".loose: &loose {deterministic: false, seed: 0}\n"
+        "x-rate: &rate 1e-4\n"
+        "train:\n  <<: [*short, *loose]\n  steps: 64000\n"
+        "model.name: resnet20\noptimizer: {lr: *rate}\ndata.path: /d\xC3\xA9j\xC3\xA0 vu\n"
+        "amp.precision: !!str bf16\ntiming.detail: off\nexec:\n---\n";
+    assert_same_as_plain(anchored, strlen(anchored));
+    const char json[] = "{\n\t\"model\": {\"name\":\"resnet20\"}, \"optimizer\": {\"lr\":1e-4},\n"
+                        "\t\"train\": {\"steps\": 64000, \"deterministic\": true},\n"
+                        "\t\"data\": {\"path\": \"/d\\u00e9j\\u00e0 vu\", \"mean\": null},\n"
+                        "\t\"amp\": {\"precision\": \"bf16\"}, \"timing\": {\"detail\": \"off\"}}";
+    assert_same_as_plain(json, strlen(json));
+}
+
+static void lists_without_spaces_are_not_taken_for_decimal_commas(void **state) {
+    (void)state;
+    Config config = helpers_parse(MODEL "data: {mean: [0,0,0,0], std: [58,57]}", NO_OVERRIDES);
+    assert_int_equal(config.data.mean.count, 4);
+    assert_near(config.data.std.values[1], 57, 0);
+    config_free(&config);
+}
+
+static void a_tilde_is_the_home_folder(void **state) {
+    (void)state;
+    assert_int_equal(setenv("HOME", "/home/a b", 1), 0);
+    Config config = helpers_parse(MODEL "data.path: ~/sets", OVERRIDES("output.dir=~/runs/~"));
+    assert_string_equal(config.data.path, "/home/a b/sets");
+    assert_string_equal(config.output.dir, "/home/a b/runs/~");
+    config_free(&config);
+}
+
+static void a_locale_with_a_decimal_comma_changes_nothing(void **state) {
+    (void)state;
+    assert_int_equal(setenv("LOCPATH", LOCALE_FOLDER, 1), 0);
+    if (setlocale(LC_NUMERIC, "de_DE.ISO-8859-1") == NULL) {
+        skip();
+    }
+    assert_string_equal(localeconv()->decimal_point, ",");
+    assert_same_as_plain(PLAIN, strlen(PLAIN));
+    helpers_assert_round_trip(helpers_parse(PLAIN, NO_OVERRIDES));
+    assert_non_null(setlocale(LC_ALL, "C"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(line_ends_and_a_byte_order_mark_do_not_matter),
+        cmocka_unit_test(utf16_is_read_in_either_order_with_or_without_a_mark),
+        cmocka_unit_test(spellings_of_a_value_do_not_matter),
+        cmocka_unit_test(anchors_merge_keys_dotted_keys_and_json_are_read),
+        cmocka_unit_test(lists_without_spaces_are_not_taken_for_decimal_commas),
+        cmocka_unit_test(a_tilde_is_the_home_folder),
+        cmocka_unit_test(a_locale_with_a_decimal_comma_changes_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
