@@ -15,6 +15,11 @@ foreach(room core device comm data models profile trainer)
   add_subdirectory(${room})
 endforeach()
 
+if(TARGET amptrain)
+  set_target_properties(amptrain PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+  include(Install)
+endif()
+
 if(AMPTRAIN_HAS_TESTS)
   enable_testing()
   add_subdirectory(tests)

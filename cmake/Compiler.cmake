@@ -18,6 +18,6 @@ if(AMPTRAIN_WERROR)
 endif()
 if(AMPTRAIN_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:C>:-g;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+    "$<$<COMPILE_LANGUAGE:C>:-g;-fno-omit-frame-pointer;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=address,undefined)
 endif()

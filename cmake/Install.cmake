@@ -1,0 +1,19 @@
+# `cmake --install` and `cpack`: the program, the configs, the docs and the data script.
+include(GNUInstallDirs)
+
+install(TARGETS amptrain)
+install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain)
+install(PROGRAMS scripts/fetch-data.sh DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain/scripts)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The amptrain project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Multi-GPU CNN trainer that says why training is slow")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
+include(CPack)
