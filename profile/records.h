@@ -49,6 +49,7 @@ typedef struct StepRecord {
 } StepRecord;
 
 size_t step_record_size(int stamp_count);
+const int64_t *step_record_stamps(const StepRecord *record);
 
 /* A rank's surroundings. Plain data, so that it can be gathered. */
 typedef struct RankFacts {

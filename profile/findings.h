@@ -1,0 +1,32 @@
+/* The rules that name what slows a run down. They read measurements and surroundings, and never the
+ * settings or what was injected. */
+#ifndef AMPTRAIN_PROFILE_FINDINGS_H
+#define AMPTRAIN_PROFILE_FINDINGS_H
+
+#include "profile/summary.h"
+
+/* Replaces the summary's findings. */
+Status findings_make(Summary *summary);
+
+/* What the rules share. */
+typedef struct Diagnosis {
+    Summary *summary;
+    const RunFacts *facts;
+    double step_ms;
+    bool on_gpu;
+    /* What at least half the ranks spend, so that one late rank does not count as everyone. */
+    double common_ms[PHASE_COUNT];
+} Diagnosis;
+
+/* A finding that points at nothing in particular. */
+Finding findings_begin(Cause cause, double cost_ms);
+/* Keeps it in order of cost, unless its cause has enough costlier ones. */
+void findings_add(Diagnosis *diagnosis, Finding *finding);
+double findings_percent(const Diagnosis *diagnosis, double ms); /* of the step */
+
+void findings_check_ranks(Diagnosis *diagnosis);        /* straggler, input */
+void findings_check_phases(Diagnosis *diagnosis);       /* host, collectives, optimizer, overflow */
+void findings_check_layers(Diagnosis *diagnosis);       /* slow layers, tensor cores, memory */
+void findings_check_surroundings(Diagnosis *diagnosis); /* transport, oversubscribed */
+
+#endif

@@ -1,0 +1,176 @@
+/* Ranks that hold the others up, and a slow input pipeline.
+ *
+ * A rank is judged by its own phases against the other ranks' in the same steps, so whatever slows
+ * them all cancels, and it does not matter where or in which step the others wait for it. A lag
+ * counts only if it is both large and well outside its standard error. */
+#include <math.h>
+
+#include "profile/findings.h"
+
+enum { FEWEST_STEPS = 5 };
+
+static const double least_share = 0.05;    /* of the step, for a steady lag in one phase */
+static const double least_sporadic = 0.10; /* for a lag in a minority of the steps */
+static const double least_input = 0.10;    /* when all ranks wait for data */
+static const double least_errors = 3.5;
+
+/* Healthy devices differ in speed by less than this; cores differ more than GPUs do. */
+static double find_speed_tolerance(const Diagnosis *diagnosis, int rank) {
+    const RankFacts *facts = &diagnosis->facts->ranks[rank];
+    if (facts->shares_device || facts->shares_cores) {
+        return 0.30;
+    }
+    return diagnosis->on_gpu ? 0.05 : 0.15;
+}
+
+static double find_slowness(const Lag *lag) {
+    return lag->others_ms > 0 ? lag->typical_ms / lag->others_ms : 0;
+}
+
+/* The lag's cost, or 0 if it could be noise. Few steps need a wider margin. */
+static double find_significant_ms(const Diagnosis *diagnosis, const Lag *lag) {
+    double errors = least_errors + 20.0 / (double)diagnosis->summary->measured_steps;
+    bool is_sporadic = lag->mean_ms > 2 * lag->typical_ms &&
+                       lag->mean_ms > errors * lag->mean_error_ms &&
+                       lag->mean_ms >= least_sporadic * diagnosis->step_ms;
+    if (is_sporadic) {
+        return lag->mean_ms;
+    }
+    return lag->typical_ms > errors * lag->typical_error_ms ? lag->typical_ms : 0;
+}
+
+/* The part of a lag in forward or backward that comes from a slightly slower or faster device,
+ * which the other of the two phases shows. */
+static double find_ordinary_ms(const Diagnosis *diagnosis, int rank, Phase phase) {
+    const Lag *lags = diagnosis->summary->ranks[rank].lag;
+    if (phase != PHASE_FORWARD && phase != PHASE_BACKWARD) {
+        return 0;
+    }
+    double slowness = find_slowness(&lags[phase == PHASE_FORWARD ? PHASE_BACKWARD : PHASE_FORWARD]);
+    double tolerance = find_speed_tolerance(diagnosis, rank);
+    if (slowness < -tolerance) {
+        /* The others are delayed in that phase, so it says nothing about this device. */
+        return fmin(fmax(lags[phase].typical_ms, 0), tolerance * lags[phase].others_ms);
+    }
+    return fmin(slowness, tolerance) * lags[phase].others_ms;
+}
+
+static void advise_on_device(const Diagnosis *diagnosis, Finding *finding) {
+    const RankFacts *rank = &diagnosis->facts->ranks[finding->rank];
+    if (!diagnosis->on_gpu || finding->phase == PHASE_HOST) {
+        TEXT_SET(finding->next_step,
+                 "Look for another process on cores %s of %s, and check the binding and "
+                 "exec.threads; `amptrain doctor` compares the ranks.",
+                 rank->cores, rank->hostname);
+    } else if (rank->throttle_reasons[0] != '\0') {
+        TEXT_SET(finding->next_step,
+                 "GPU %d of %s is throttled (%s) to %d of %d MHz: check its cooling and power "
+                 "limit, or leave it out.",
+                 rank->device_index, rank->hostname, rank->throttle_reasons, rank->clock_mhz,
+                 rank->max_clock_mhz);
+    } else {
+        TEXT_SET(finding->next_step,
+                 "Look for another process on GPU %d of %s; `amptrain doctor` compares the cards.",
+                 rank->device_index, rank->hostname);
+    }
+}
+
+static void advise_on_input(const Diagnosis *diagnosis, Finding *finding) {
+    TEXT_SET(finding->next_step, "%s data.name=synthetic shows the step without the pipeline.",
+             diagnosis->facts->streams_data
+                 ? "Raise data.workers and give each rank that many cores, move the data to a "
+                   "local disk, or set data.resident=true if it fits."
+                 : "The data is already in memory, so look at data.augment and at what else runs "
+                   "on that machine.");
+}
+
+static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double cost_ms,
+                          bool everywhere) {
+    const Summary *summary = diagnosis->summary;
+    const RankSummary *figures = &summary->ranks[rank];
+    const Lag *lag = &figures->lag[phase];
+    int ranks = diagnosis->facts->world_size;
+    double own_wait_ms = figures->phase_ms[PHASE_WAIT].mean;
+    double others_wait_ms =
+        (summary->overall.phase_ms[PHASE_WAIT].mean * ranks - own_wait_ms) / (ranks - 1);
+    Finding finding = findings_begin(phase == PHASE_DATA ? CAUSE_INPUT : CAUSE_STRAGGLER, cost_ms);
+    finding.rank = rank;
+    finding.phase = (int)phase;
+    TEXT_SET(finding.text, "Rank %d on %s is %.3f ms a step slower than the others%s in %s.", rank,
+             diagnosis->facts->ranks[rank].hostname, cost_ms,
+             everywhere ? " in all its compute, most of all" : "", phase_name(phase));
+    TEXT_SET(finding.evidence,
+             "Its %s phase takes %.3f ms and theirs %.3f ms; within a step the difference is "
+             "typically %.3f +/- %.3f ms. They wait %.3f ms a step, and it waits %.3f ms.",
+             phase_name(phase), figures->phase_ms[phase].mean, lag->others_ms, lag->typical_ms,
+             2 * lag->typical_error_ms, others_wait_ms, own_wait_ms);
+    if (phase == PHASE_DATA) {
+        advise_on_input(diagnosis, &finding);
+    } else {
+        advise_on_device(diagnosis, &finding);
+    }
+    findings_add(diagnosis, &finding);
+}
+
+/* Names a rank whose device is slow at everything. Returns whether it did. */
+static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
+    const Lag *lags = diagnosis->summary->ranks[rank].lag;
+    double tolerance = find_speed_tolerance(diagnosis, rank);
+    double forward_ms = find_significant_ms(diagnosis, &lags[PHASE_FORWARD]);
+    double backward_ms = find_significant_ms(diagnosis, &lags[PHASE_BACKWARD]);
+    double cost_ms =
+        forward_ms + backward_ms + find_significant_ms(diagnosis, &lags[PHASE_OPTIMIZER]);
+    if (forward_ms <= tolerance * lags[PHASE_FORWARD].others_ms ||
+        backward_ms <= tolerance * lags[PHASE_BACKWARD].others_ms ||
+        !(cost_ms >= least_share * diagnosis->step_ms)) {
+        return false;
+    }
+    add_late_rank(diagnosis, rank, forward_ms > backward_ms ? PHASE_FORWARD : PHASE_BACKWARD,
+                  cost_ms, true);
+    return true;
+}
+
+static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
+    double lag_ms = find_significant_ms(diagnosis, &diagnosis->summary->ranks[rank].lag[phase]);
+    double cost_ms = lag_ms - find_ordinary_ms(diagnosis, rank, phase);
+    double least_ms = least_share * diagnosis->step_ms;
+    if (cost_ms >= least_ms && lag_ms >= 0.8 * least_ms) {
+        add_late_rank(diagnosis, rank, phase, cost_ms, false);
+    }
+}
+
+static void check_common_input(Diagnosis *diagnosis) {
+    const RankSummary *overall = &diagnosis->summary->overall;
+    double data_ms = diagnosis->common_ms[PHASE_DATA];
+    if (!(data_ms >= least_input * diagnosis->step_ms)) {
+        return;
+    }
+    Finding finding = findings_begin(CAUSE_INPUT, data_ms);
+    finding.rank = diagnosis->facts->world_size == 1 ? 0 : -1;
+    finding.phase = PHASE_DATA;
+    TEXT_SET(finding.text, "Getting the next batch takes %.0f%% of the step.",
+             findings_percent(diagnosis, data_ms));
+    TEXT_SET(finding.evidence,
+             "The data phase takes %.3f ms (median %.3f, 95th percentile %.3f), and the host waits "
+             "%.3f ms a step for the loader.",
+             overall->phase_ms[PHASE_DATA].mean, overall->phase_ms[PHASE_DATA].median,
+             overall->phase_ms[PHASE_DATA].tail, overall->loader_wait_ms.mean);
+    advise_on_input(diagnosis, &finding);
+    findings_add(diagnosis, &finding);
+}
+
+void findings_check_ranks(Diagnosis *diagnosis) {
+    check_common_input(diagnosis);
+    if (diagnosis->facts->world_size < 2 || diagnosis->summary->measured_steps < FEWEST_STEPS) {
+        return;
+    }
+    for (int rank = 0; rank < diagnosis->facts->world_size; rank++) {
+        check_phase(diagnosis, rank, PHASE_DATA);
+        check_phase(diagnosis, rank, PHASE_HOST);
+        if (!check_whole_rank(diagnosis, rank)) {
+            check_phase(diagnosis, rank, PHASE_FORWARD);
+            check_phase(diagnosis, rank, PHASE_BACKWARD);
+            check_phase(diagnosis, rank, PHASE_OPTIMIZER);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+/* How the job was placed: a slow way between the ranks, and ranks that share a device or cores. */
+#include <math.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "profile/findings.h"
+
+/* Shares of the step: a better way that is at hand is worth naming sooner than new hardware. */
+static const double least_avoidable = 0.02;
+static const double least_share = 0.10;
+static const double fast_link_gigabytes_per_s = 10; /* 100 Gbit/s */
+
+static bool uses_sockets(const RankFacts *rank) {
+    return strstr(rank->transport, "Socket") != NULL || strstr(rank->transport, "tcp") != NULL;
+}
+
+static bool is_on_one_host(const RunFacts *facts) {
+    for (int rank = 1; rank < facts->world_size; rank++) {
+        if (strcmp(facts->ranks[rank].hostname, facts->ranks[0].hostname) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* How the rank could take a faster way with the hardware that it has, or NULL. */
+static const char *advise_on_transport(const RunFacts *facts, const RankFacts *rank) {
+    bool is_nccl = strcmp(facts->comm, "nccl") == 0;
+    if (strcmp(facts->comm, "mpi-staged") == 0) {
+        return "Gradients pass through host memory although each rank has a GPU: set "
+               "comm.backend=nccl.";
+    }
+    if (uses_sockets(rank) && rank->has_infiniband) {
+        return is_nccl ? "This machine has InfiniBand: unset NCCL_IB_DISABLE, check NCCL_IB_HCA "
+                         "and that libibverbs is installed, then run `amptrain doctor`."
+                       : "This machine has InfiniBand: use an MPI built with UCX, then run "
+                         "`amptrain doctor`.";
+    }
+    if (is_nccl && strstr(rank->comm_settings, "NCCL_P2P_DISABLE=1") != NULL) {
+        return "Unset NCCL_P2P_DISABLE, so that the GPUs exchange data directly.";
+    }
+    if (is_nccl && uses_sockets(rank) && is_on_one_host(facts)) {
+        return "All ranks are on one machine: unset NCCL_SHM_DISABLE, and give a container enough "
+               "shared memory.";
+    }
+    return NULL;
+}
+
+/* Returns whether the rank's transport is a finding. */
+static bool check_transport(Diagnosis *diagnosis, int index) {
+    const Summary *summary = diagnosis->summary;
+    const RankFacts *rank = &diagnosis->facts->ranks[index];
+    const Statistic *phases = summary->overall.phase_ms;
+    Phase phase =
+        phases[PHASE_SYNCBN].mean > phases[PHASE_ALLREDUCE].mean ? PHASE_SYNCBN : PHASE_ALLREDUCE;
+    double cost_ms =
+        phases[phase].mean * (1 - summary->bus_gigabytes_per_s / fast_link_gigabytes_per_s);
+    if (rank->shares_device || !(cost_ms >= least_avoidable * diagnosis->step_ms)) {
+        return false;
+    }
+    const char *advice = advise_on_transport(diagnosis->facts, rank);
+    if (advice == NULL && (!uses_sockets(rank) || cost_ms < least_share * diagnosis->step_ms)) {
+        return false;
+    }
+    Finding finding = findings_begin(CAUSE_TRANSPORT, cost_ms);
+    finding.phase = (int)phase;
+    TEXT_SET(finding.text, "The ranks communicate over a slow transport: %s.", rank->transport);
+    TEXT_SET(finding.evidence,
+             "Rank %d on %s uses it. All-reduces reach %.3g GB/s and %s blocks compute for %.3f "
+             "ms; the cost is what a link of %.0f GB/s would save.",
+             index, rank->hostname, summary->bus_gigabytes_per_s, phase_name(phase),
+             phases[phase].mean, fast_link_gigabytes_per_s);
+    TEXT_SET(finding.next_step, "%s",
+             advice != NULL ? advice
+                            : "Check with `amptrain doctor` that the fastest network is the one in "
+                              "use (NCCL_SOCKET_IFNAME, or MPI's btl_tcp_if_include), or keep the "
+                              "job on fewer nodes.");
+    findings_add(diagnosis, &finding);
+    return true;
+}
+
+/* In a list such as "0-3,8". */
+static double count_cores(const char *list) {
+    double count = 0;
+    while (*list >= '0' && *list <= '9') {
+        char *end = NULL;
+        double first = (double)strtol(list, &end, 10);
+        double last = *end == '-' ? (double)strtol(end + 1, &end, 10) : first;
+        count += last - first + 1;
+        list = *end == ',' ? end + 1 : end;
+    }
+    return count;
+}
+
+/* The ranks on this one's GPU, or the threads on its cores. */
+static double count_users(const RunFacts *facts, const RankFacts *rank) {
+    double users = 0;
+    for (const RankFacts *other = facts->ranks; other < facts->ranks + facts->world_size; other++) {
+        if (rank->shares_device) {
+            users += strcmp(other->device_identity, rank->device_identity) == 0;
+        } else if (strcmp(other->hostname, rank->hostname) == 0 &&
+                   strcmp(other->cores, rank->cores) == 0) {
+            users += MAXIMUM(other->threads, 1);
+        }
+    }
+    return users;
+}
+
+static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
+    const Statistic *phases = diagnosis->summary->overall.phase_ms;
+    double users = count_users(diagnosis->facts, rank);
+    double places = rank->shares_device ? 1 : count_cores(rank->cores);
+    /* A GPU with its own rank loses only the time that the rank's host falls behind. */
+    double cost_ms = phases[PHASE_WAIT].mean;
+    if (places > 0 && users > places && (rank->shares_device || !diagnosis->on_gpu)) {
+        cost_ms = diagnosis->step_ms * (1 - places / users);
+    }
+    Finding finding = findings_begin(CAUSE_OVERSUBSCRIBED, cost_ms);
+    TEXT_SET(finding.text, "%s, so these times are not those of a job with enough of them.",
+             rank->shares_device ? "Ranks take turns on GPUs" : "Threads take turns on cores");
+    if (rank->shares_device) {
+        TEXT_SET(finding.evidence, "%.0f ranks use GPU %d of %s. The cost is an estimate.", users,
+                 rank->device_index, rank->hostname);
+        TEXT_SET(finding.next_step, "Start one rank for each GPU, and raise data.batch_per_rank or "
+                                    "train.accumulate to keep the global batch.");
+    } else {
+        TEXT_SET(finding.evidence,
+                 "At least %.0f threads use cores %s of %s. The cost is an estimate.", users,
+                 rank->cores, rank->hostname);
+        TEXT_SET(finding.next_step,
+                 "Start fewer ranks on each machine, or lower exec.threads and data.workers.");
+    }
+    findings_add(diagnosis, &finding);
+}
+
+void findings_check_surroundings(Diagnosis *diagnosis) {
+    const RunFacts *facts = diagnosis->facts;
+    const RankFacts *sharing = NULL;
+    bool named_transport = false;
+    for (int index = 0; index < facts->world_size; index++) {
+        const RankFacts *rank = &facts->ranks[index];
+        named_transport = named_transport || check_transport(diagnosis, index);
+        if (sharing == NULL ? rank->shares_device || rank->shares_cores
+                            : rank->shares_device && !sharing->shares_device) {
+            sharing = rank;
+        }
+    }
+    if (sharing != NULL) {
+        add_oversubscribed(diagnosis, sharing);
+    }
+}

@@ -1,0 +1,279 @@
+/* Passes each step through attribution to everything that sums it up or writes it down. */
+#include "profile/recorder.h"
+
+#include <string.h>
+
+#include "core/clock.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "profile/breakdown.h"
+#include "profile/history.h"
+#include "profile/steps_file.h"
+#include "profile/summary_build.h"
+#include "profile/tally.h"
+#include "profile/tensorboard.h"
+#include "profile/trace.h"
+
+/* A running summary is written at most this often, and takes at most this part of the time. */
+enum { SNAPSHOT_INTERVAL_MS = 15000, SNAPSHOT_COST_DIVISOR = 200 };
+enum { FLUSH_BYTES = 1 << 20, TYPICAL_REFRESH_STEPS = 64 };
+
+/* A step this many times the median is an outlier, which thinning keeps. */
+static const double outlier_factor = 1.5;
+
+struct Recorder {
+    Summary *base; /* owns the facts, and gathers the evaluations and the skipped steps */
+    Allocation *arena;
+    Attribution attribution;
+    Tally tally;
+    History *history;
+    Breakdown *breakdown;
+    double typical_ms;
+
+    char folder[PATH_SIZE]; /* empty to write nothing */
+    Appender steps;
+    Appender events;
+    Trace *trace;          /* NULL once it is written */
+    int64_t thinned_steps; /* since the last ordinary row */
+    int64_t next_snapshot_ns;
+};
+
+static Status summarize(Recorder *recorder, const RunEnd *end, Summary **summary) {
+    const Summary *base = recorder->base;
+    RunFacts facts = base->facts;
+    facts.ranks = end != NULL && end->ranks != NULL ? end->ranks : facts.ranks;
+    TRY(summary_create(&facts, summary));
+    Summary *made = *summary;
+    made->host_is_estimate = base->host_is_estimate;
+    made->skipped_steps = base->skipped_steps;
+    made->evaluation_count = base->evaluation_count;
+    memcpy(made->evaluations, base->evaluations, sizeof made->evaluations);
+    tally_fill(&recorder->tally, made);
+    history_fill(recorder->history, made);
+    TRY(breakdown_fill(recorder->breakdown, made));
+    if (end != NULL) {
+        TRY(summary_set_status(made, end->status, end->reason));
+        made->steps = end->steps;
+        made->skipped_steps = end->skipped_steps;
+        made->loss_scale = end->loss_scale;
+        made->weight_checksum = end->weight_checksum;
+    }
+    return summary_conclude(made);
+}
+
+static Status write_summary(const Recorder *recorder, const Summary *summary) {
+    char path[PATH_SIZE];
+    TRY(files_format_path(path, "%s/" SUMMARY_FILE, recorder->folder));
+    Text json = {0};
+    Status status = summary_to_json(summary, &json);
+    if (status == STATUS_OK) {
+        status = files_write_atomic(path, json.characters, json.length);
+    }
+    text_free(&json);
+    return status;
+}
+
+static Status write_snapshot(Recorder *recorder) {
+    if (recorder->folder[0] == '\0') {
+        return STATUS_OK;
+    }
+    int64_t start_ns = clock_now_ns();
+    Summary *summary = NULL;
+    Status status = summarize(recorder, NULL, &summary);
+    if (status == STATUS_OK) {
+        status = write_summary(recorder, summary);
+    }
+    summary_free(summary);
+    int64_t cost_ns = clock_now_ns() - start_ns;
+    recorder->next_snapshot_ns = start_ns + MAXIMUM(SNAPSHOT_INTERVAL_MS * INT64_C(1000000),
+                                                    cost_ns * SNAPSHOT_COST_DIVISOR);
+    return status;
+}
+
+static void keep_evaluation(Summary *base, const Evaluation *evaluation) {
+    int *count = &base->evaluation_count;
+    if (*count > 0 && base->evaluations[*count - 1].step == evaluation->step) {
+        --*count;
+    }
+    if (*count == SUMMARY_MAX_EVALUATIONS) {
+        *count /= 2;
+        for (int i = 0; i < *count; i++) {
+            base->evaluations[i] = base->evaluations[2 * i + 1];
+        }
+    }
+    base->evaluations[(*count)++] = *evaluation;
+}
+
+/* A damaged summary is no reason to refuse a good checkpoint. */
+static void keep_earlier_evaluations(Recorder *recorder) {
+    char path[PATH_SIZE];
+    if (files_format_path(path, "%s/" SUMMARY_FILE, recorder->folder) != STATUS_OK ||
+        !files_is_file(path)) {
+        return;
+    }
+    Summary *earlier = NULL;
+    if (summary_read_file(recorder->folder, &earlier) != STATUS_OK) {
+        log_note("earlier evaluations are left out of the summary: %s", status_message());
+        return;
+    }
+    for (int i = 0; i < earlier->evaluation_count; i++) {
+        if (earlier->evaluations[i].step <= recorder->base->facts.first_step) {
+            keep_evaluation(recorder->base, &earlier->evaluations[i]);
+        }
+    }
+    summary_free(earlier);
+}
+
+static Status open_files(Recorder *recorder, const char *folder) {
+    const RunFacts *facts = &recorder->base->facts;
+    char path[PATH_SIZE];
+    TRY(files_format_path(recorder->folder, "%s", folder));
+    TRY(files_format_path(path, "%s/" STEPS_FILE, folder));
+    TRY(steps_restart_file(path, facts->first_step, &recorder->base->skipped_steps));
+    TRY(appender_open(&recorder->steps, folder, STEPS_FILE));
+    if (facts->first_step > 0) {
+        keep_earlier_evaluations(recorder);
+    }
+    if (facts->tensorboard) {
+        TRY(tensorboard_open(&recorder->events, folder, facts->first_step));
+    }
+    if (facts->trace_steps > 0) {
+        TRY(trace_create(&recorder->attribution, &recorder->trace));
+    }
+    return write_snapshot(recorder);
+}
+
+static Status prepare(Recorder *recorder, const RunFacts *given, const char *folder) {
+    TRY(summary_create(given, &recorder->base));
+    const RunFacts *facts = &recorder->base->facts;
+    TRY(attribution_create(facts, given->busy_ms, &recorder->arena, &recorder->attribution));
+    TRY(tally_create(facts, &recorder->arena, &recorder->tally));
+    TRY(history_create(facts, &recorder->arena, &recorder->history));
+    TRY(breakdown_create(&recorder->attribution, &recorder->arena, &recorder->breakdown));
+    return folder != NULL ? open_files(recorder, folder) : STATUS_OK;
+}
+
+Status recorder_open(const RunFacts *facts, const char *folder, Recorder **recorder) {
+    TRY(ALLOCATE(*recorder, 1));
+    Status status = prepare(*recorder, facts, folder);
+    if (status != STATUS_OK) {
+        recorder_close(*recorder);
+        *recorder = NULL;
+    }
+    return status;
+}
+
+/* The steps that this one's rows stand for, or 0 to leave it out. */
+static int64_t weigh_step(Recorder *recorder, const StepRow *all) {
+    const RunFacts *facts = &recorder->base->facts;
+    bool stands_out = all->skipped || tally_is_warmup(&recorder->tally, all->step);
+    for (int rank = 0; rank < facts->world_size; rank++) {
+        double step_ms = recorder->attribution.rows[rank].ms[TIME_STEP];
+        stands_out |= step_ms > outlier_factor * recorder->typical_ms;
+    }
+    if (stands_out || facts->record_every <= 1) {
+        return 1;
+    }
+    int64_t weight = ++recorder->thinned_steps;
+    if (all->step % facts->record_every != 0 && all->step != facts->total_steps) {
+        return 0;
+    }
+    recorder->thinned_steps = 0;
+    return weight;
+}
+
+static Status flush_files(Recorder *recorder) {
+    TRY(appender_flush(&recorder->steps));
+    return appender_flush(&recorder->events);
+}
+
+static Status write_step(Recorder *recorder, const StepRow *all) {
+    const RunFacts *facts = &recorder->base->facts;
+    int64_t weight = weigh_step(recorder, all);
+    if (weight == 0 || recorder->steps.stream == NULL) {
+        return STATUS_OK;
+    }
+    for (int rank = 0; rank < facts->world_size; rank++) {
+        StepRow row = recorder->attribution.rows[rank];
+        row.weight = weight;
+        steps_append_row(&recorder->steps.pending, rank, &row);
+    }
+    tensorboard_add_step(&recorder->events, all, facts->span_count > 0);
+    return recorder->steps.pending.length > FLUSH_BYTES ? flush_files(recorder) : STATUS_OK;
+}
+
+static Status end_trace(Recorder *recorder) {
+    Status status = trace_write(recorder->trace, recorder->folder);
+    trace_free(recorder->trace);
+    recorder->trace = NULL;
+    return status;
+}
+
+static Status add_step(Recorder *recorder) {
+    const RunFacts *facts = &recorder->base->facts;
+    const StepRow *rows = recorder->attribution.rows;
+    StepRow all = step_row_combine(rows, facts->world_size);
+    Tally *tally = &recorder->tally;
+    tally_add_step(tally, rows, &all);
+    history_add_step(recorder->history, rows, &all);
+    recorder->base->skipped_steps += all.skipped;
+    if (tally->steps == 1 && tally->past_warmup) {
+        breakdown_forget_steps(recorder->breakdown);
+        /* So that the summary of a run that dies early has its layers and a timeline. */
+        recorder->next_snapshot_ns = 0;
+    }
+    if (tally->steps < TYPICAL_REFRESH_STEPS || tally->steps % TYPICAL_REFRESH_STEPS == 0) {
+        recorder->typical_ms = tally_find_typical_ms(tally);
+    }
+    breakdown_add_step(recorder->breakdown, all.ms[TIME_STEP], recorder->typical_ms);
+    if (recorder->trace != NULL && tally->past_warmup) {
+        TRY(trace_add_step(recorder->trace));
+        if (trace_count_steps(recorder->trace) >= facts->trace_steps) {
+            TRY(end_trace(recorder));
+        }
+    }
+    return write_step(recorder, &all);
+}
+
+Status recorder_add_steps(Recorder *recorder, const void *records, int step_count) {
+    for (int index = 0; index < step_count; index++) {
+        attribution_take_step(&recorder->attribution, records, step_count, index);
+        TRY(add_step(recorder));
+    }
+    TRY(flush_files(recorder));
+    return clock_now_ns() >= recorder->next_snapshot_ns ? write_snapshot(recorder) : STATUS_OK;
+}
+
+Status recorder_add_evaluation(Recorder *recorder, const Evaluation *evaluation) {
+    keep_evaluation(recorder->base, evaluation);
+    tensorboard_add_evaluation(&recorder->events, evaluation);
+    TRY(flush_files(recorder));
+    return write_snapshot(recorder);
+}
+
+Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary) {
+    *summary = NULL;
+    Status status = summarize(recorder, end, summary);
+    if (status == STATUS_OK && recorder->folder[0] != '\0') {
+        status = write_summary(recorder, *summary);
+    }
+    if (status == STATUS_OK && recorder->trace != NULL) {
+        status = end_trace(recorder);
+    }
+    if (status != STATUS_OK) {
+        summary_free(*summary);
+        *summary = NULL;
+    }
+    return status;
+}
+
+void recorder_close(Recorder *recorder) {
+    if (recorder != NULL) {
+        appender_close(&recorder->steps);
+        appender_close(&recorder->events);
+        trace_free(recorder->trace);
+        arena_free(recorder->arena);
+        summary_free(recorder->base);
+        free(recorder);
+    }
+}

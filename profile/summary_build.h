@@ -1,0 +1,28 @@
+/* What the parts of this folder that make a summary share. */
+#ifndef AMPTRAIN_PROFILE_SUMMARY_BUILD_H
+#define AMPTRAIN_PROFILE_SUMMARY_BUILD_H
+
+#include "profile/summary.h"
+
+#define SUMMARY_FILE "summary.json"
+
+/* A summary of no steps, with its own copy of the facts. Free it even after an error. */
+Status summary_create(const RunFacts *facts, Summary **summary);
+/* Makes room for the figures of `facts.world_size` ranks. */
+Status summary_allocate_ranks(Summary *summary);
+/* Refuses an index that points outside its list. */
+Status summary_check(const Summary *summary);
+Status summary_set_status(Summary *summary, const char *status, const char *reason);
+/* Works out the figures that follow from others, and then the findings. */
+Status summary_conclude(Summary *summary);
+/* Reads a folder's summary.json as it is. */
+Status summary_read_file(const char *folder, Summary **summary);
+/* Replaces the figures by those of a steps.csv in memory; `name` is for messages. */
+Status summary_rebuild(Summary *summary, const char *name, const char *text, size_t size);
+
+/* The bus bandwidth of an all-reduce in GB/s, which is comparable across rank counts. */
+double summary_rate_bus(const RunFacts *facts, double bytes, double ms);
+/* "" for -1. */
+const char *summary_name_layer(const Summary *summary, int layer);
+
+#endif
