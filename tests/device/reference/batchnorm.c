@@ -1,31 +1,6 @@
 /* The four operations of batch normalization. */
 #include "tests/device/reference/reference.h"
 
-/* A fused kernel may sum its results before it rounds them. Those differences are independent, so
- * they add in squares. */
-static void allow_for_noise(Buffer *sums, double *squares, double noise) {
-    for (int64_t i = 0; i < sums->count; i++) {
-        sums->slack[i] += 4 * noise * sqrt(squares[i]);
-    }
-    free(squares);
-}
-
-void reference_batchnorm_statistics(const Operation *operation) {
-    const Buffer *input = case_operand(operation, OPERAND_INPUT);
-    Buffer *sums = reference_write(operation, OPERAND_SUMS);
-    int64_t channels = input->tensor.shape.channels;
-    double *squares = buffer_allocate(2 * channels, sizeof(double));
-    for (int64_t i = 0; i < input->count; i++) {
-        int64_t c = i % channels;
-        double x = input->values[i];
-        reference_add(sums, c, x, SUM_ERROR);
-        reference_add(sums, channels + c, x * x, SUM_ERROR);
-        squares[c] += x * x;
-        squares[channels + c] += 4 * x * x * x * x;
-    }
-    allow_for_noise(sums, squares, input->noise);
-}
-
 static void move_running(Buffer *running, int64_t index, double target, double momentum) {
     double kept = (1 - momentum) * running->values[index];
     reference_put(running, index, kept + momentum * target,
@@ -110,22 +85,29 @@ static Terms find_terms(const Operation *operation, int64_t index) {
                    (fabs(saved) + fabs(mean)) * inverse};
 }
 
-void reference_batchnorm_gradient_sums(const Operation *operation) {
+/* The statistics are the gradient sums with x in the place of both g and n. A fused kernel may sum
+ * its results before it rounds them; those differences are independent, so they add in squares. */
+void reference_batchnorm_sums(const Operation *operation) {
+    bool statistics = operation->kind == OPERATION_BATCHNORM_STATISTICS;
     const Buffer *input = case_operand(operation, OPERAND_INPUT);
     Buffer *sums = reference_write(operation, OPERAND_SUMS);
     int64_t channels = input->tensor.shape.channels;
     double *squares = buffer_allocate(2 * channels, sizeof(double));
     for (int64_t i = 0; i < input->count; i++) {
         int64_t c = i % channels;
-        Terms terms = find_terms(operation, i);
+        double x = input->values[i];
+        Terms terms = statistics ? (Terms){x, x, 0} : find_terms(operation, i);
         double product = terms.gradient * terms.normalized;
         reference_add(sums, c, terms.gradient, SUM_ERROR);
         reference_add(sums, channels + c, product, SUM_ERROR);
         sums->slack[channels + c] += FORMULA_ERROR * fabs(terms.gradient) * terms.normalized_size;
         squares[c] += terms.gradient * terms.gradient;
-        squares[channels + c] += product * product;
+        squares[channels + c] += (statistics ? 4 : 1) * product * product;
     }
-    allow_for_noise(sums, squares, input->noise);
+    for (int64_t i = 0; i < sums->count; i++) {
+        sums->slack[i] += 4 * input->noise * sqrt(squares[i]);
+    }
+    free(squares);
 }
 
 void reference_batchnorm_backward(const Operation *operation) {
