@@ -177,6 +177,7 @@ static Status fill_timeline(Breakdown *breakdown, Summary *summary) {
         }
     }
     free(chosen);
+    summary->timeline_count = MINIMUM(summary->timeline_count, SUMMARY_MAX_TIMELINE_EVENTS);
     return STATUS_OK;
 }
 

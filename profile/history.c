@@ -134,7 +134,7 @@ void history_add_step(History *history, const StepRow *rows, const StepRow *all)
 }
 
 static void rate_score(Score score, double *loss, double *accuracy) {
-    *loss = score.counted > 0 ? score.loss_sum / score.counted : NAN;
+    *loss = score.counted > 0 && isfinite(score.loss_sum) ? score.loss_sum / score.counted : NAN;
     *accuracy = score.counted > 0 ? score.correct / score.counted : NAN;
 }
 

@@ -35,10 +35,6 @@ static const char header[] =
 /* Bounds a step number and a time, so that each is exact in a double and sums cannot overflow. */
 static const double largest_value = 1e13;
 
-void steps_append_header(Text *text) {
-    text_append(text, "%s\n", header);
-}
-
 /* Milliseconds to five decimals. Rank 0 writes millions of these, and printf is the larger part of
  * the cost of a row. */
 static void append_time(Text *text, double ms) {
@@ -205,7 +201,8 @@ static Status copy_rows(const char *path, int64_t last_step, FILE *target, int64
         fprintf(target, "%s\n", reader.line); /* files_end_atomic() sees a failed write */
     }
     fclose(reader.stream);
-    return status;
+    return status_add_context(
+        status, "cannot continue the step records (move the file away to resume without them)");
 }
 
 Status steps_restart_file(const char *path, int64_t last_step, int64_t *skipped_steps) {

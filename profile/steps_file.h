@@ -10,7 +10,6 @@
 
 enum { STEPS_FORMAT = 1, STEPS_MAX_LINE = 1024 };
 
-void steps_append_header(Text *text);
 void steps_append_row(Text *text, int rank, const StepRow *row);
 
 typedef struct StepsReader {

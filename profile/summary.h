@@ -16,6 +16,7 @@ enum {
     SUMMARY_MAX_OVERFLOWS = 64,
     SUMMARY_MAX_EVALUATIONS = 1024,
     SUMMARY_MAX_TIMELINE_RANKS = 8,
+    SUMMARY_MAX_TIMELINE_EVENTS = 1 << 16,
     SUMMARY_MAX_FINDINGS = 24
 };
 
@@ -207,6 +208,8 @@ void summary_free(Summary *summary); /* accepts NULL */
 Status summary_load(const char *folder, Summary **summary);
 /* The contents of a summary.json from memory; `name` is for messages. */
 Status summary_parse(const char *name, const char *text, size_t size, Summary **summary);
+/* Replaces the figures by those of a steps.csv in memory. */
+Status summary_rebuild(Summary *summary, const char *name, const char *text, size_t size);
 
 /* These append to the text. */
 Status summary_to_json(const Summary *summary, Text *json);

@@ -17,8 +17,6 @@ Status summary_set_status(Summary *summary, const char *status, const char *reas
 Status summary_conclude(Summary *summary);
 /* Reads a folder's summary.json as it is. */
 Status summary_read_file(const char *folder, Summary **summary);
-/* Replaces the figures by those of a steps.csv in memory; `name` is for messages. */
-Status summary_rebuild(Summary *summary, const char *name, const char *text, size_t size);
 
 /* The bus bandwidth of an all-reduce in GB/s, which is comparable across rank counts. */
 double summary_rate_bus(const RunFacts *facts, double bytes, double ms);

@@ -71,7 +71,7 @@ static void append_times(const Summary *summary, Text *text) {
                     overall->phase_ms[PHASE_ALLREDUCE].mean, overall->allreduce_wait_ms.mean);
     }
     if (summary->syncbn_count > 0) {
-        text_append(text, "Batch norm: %d collectives a step, %.1f us each.\n",
+        text_append(text, "Batch norm collectives: %d a step, %.1f us each.\n",
                     summary->syncbn_count, summary->syncbn_latency_ms * 1000);
     }
     if (summary->host_is_estimate) {

@@ -192,6 +192,11 @@ Status trace_write(const Trace *trace, const char *folder) {
         TRY(files_format_path(path, "%s/trace/rank-%d.json", folder, rank));
         TRY(write_ranks(trace, path, rank, 1));
     }
+    /* An earlier launch with more ranks leaves files that would be read as part of this trace. */
+    int stale = ranks;
+    do {
+        TRY(files_format_path(path, "%s/trace/rank-%d.json", folder, stale++));
+    } while (remove(path) == 0);
     TRY(files_format_path(path, "%s/trace.json", folder));
     return write_ranks(trace, path, 0, ranks);
 }
