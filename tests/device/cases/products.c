@@ -77,8 +77,10 @@ static Tensor add_product(Case *test, OperationKind kind, const Convolution *con
     Operation *operation = case_add_operation(test, kind);
     Tensor *operands = operation->operands;
     operation->accumulate = with & WITH_ACCUMULATE;
-    operation->product = (ProductParameters){convolution->window, convolution->groups,
-                                             test->precision == PRECISION_TF32};
+    operation->product = (ProductParameters){.window = convolution->window,
+                                             .groups = convolution->groups,
+                                             .allow_tf32 = test->precision == PRECISION_TF32,
+                                             .weight_is_settled = test->key % 2 == 0};
     operands[OPERAND_INPUT] = input;
     if (find_pass(kind) == PASS_WEIGHT_GRADIENT) {
         test->streams[test->operation_count - 1] = STREAM_SIDE;

@@ -143,12 +143,12 @@ static Status execute(Run *run, bool as_graph, unsigned char *result) {
     size_t shared_bytes = image->bytes - image->device_bytes;
     TRY(device_copy_now(run->device, arenas[MEMORY_DEVICE].memory, image->initial,
                         image->device_bytes));
-    if (shared_bytes > 0) {
+    if (arenas[MEMORY_SHARED].memory != NULL) {
         memcpy(arenas[MEMORY_SHARED].memory, image->initial + image->device_bytes, shared_bytes);
     }
     TRY(as_graph ? issue_as_graph(run) : issue(run));
     TRY(device_copy_now(run->device, result, arenas[MEMORY_DEVICE].memory, image->device_bytes));
-    if (shared_bytes > 0) {
+    if (arenas[MEMORY_SHARED].memory != NULL) {
         memcpy(result + image->device_bytes, arenas[MEMORY_SHARED].memory, shared_bytes);
     }
     return STATUS_OK;
