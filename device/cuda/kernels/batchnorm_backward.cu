@@ -32,7 +32,8 @@ template <typename P> struct Item {
     /* Element `i` of the pack at `index`. */
     DEVICE_INLINE float masked(uint32_t index, int i) const {
         uint32_t bit = P::WIDTH == WIDE ? i : index % WIDE;
-        return (mask_byte & (1U << bit)) != 0 ? gradient[i] : 0.0F;
+        float value = gradient[i];
+        return (mask_byte & (1U << bit)) != 0 ? value : 0.0F;
     }
 };
 

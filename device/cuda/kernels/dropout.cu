@@ -27,7 +27,8 @@ template <typename P> __global__ void __launch_bounds__(BLOCK_THREADS) dropout(A
 #pragma unroll
     for (int i = 0; i < P::WIDTH; i++) {
         uint32_t element = (place.channel + i) * geometry.positions + position;
-        values[i] = dropout_keeps(&job.dropout, key, element) ? pack[i] * job.scale : 0.0F;
+        float scaled = pack[i] * job.scale;
+        values[i] = dropout_keeps(&job.dropout, key, element) ? scaled : 0.0F;
     }
     pack_write<P>(job.map.output, index, values);
 }

@@ -38,51 +38,67 @@ DEVICE_INLINE Source source_find(const Arguments &job) {
     return source;
 }
 
-/* The stored position that `place` reads, or -1 if there is none. */
-DEVICE_INLINE int source_position(const Source &source, const Geometry &geometry,
-                                  const Place &place) {
+/* The stored line that an output line shows, and the column where it shows `place`. */
+struct Line {
+    bool exists;
+    uint32_t start; /* a position */
+    int x;
+    int direction;
+};
+
+DEVICE_INLINE Line line_find(const Source &source, const Geometry &geometry, const Place &place) {
+    const Augmentation &move = source.move;
+    int y = place.at[AXIS_HEIGHT] + move.shift_y;
     int x = place.at[AXIS_WIDTH];
-    x = (source.move.flip ? (int)geometry.size[AXIS_WIDTH].value - 1 - x : x) + source.move.shift_x;
-    int y = place.at[AXIS_HEIGHT] + source.move.shift_y;
-    bool inside =
-        source.row >= 0 && geometry.contains(AXIS_HEIGHT, y) && geometry.contains(AXIS_WIDTH, x);
-    return inside ? (int)geometry.position(place.at[AXIS_DEPTH], y, x) : -1;
+    return {source.row >= 0 && geometry.contains(AXIS_HEIGHT, y),
+            geometry.position(place.at[AXIS_DEPTH], y, 0),
+            (move.flip ? (int)geometry.size[AXIS_WIDTH].value - 1 - x : x) + move.shift_x,
+            move.flip ? -1 : 1};
 }
 
 DEVICE_INLINE int32_t label_read(const Arguments &job, const Source &source, uint32_t index) {
-    int position = source.row >= 0 ? 0 : -1;
-    if (job.label.positions > 1) {
-        position = source_position(source, job.label, job.label.locate(index));
+    if (job.label.positions == 1) {
+        return source.row >= 0 ? job.stored_labels[source.row] : -1;
     }
-    return position >= 0 ? job.stored_labels[source.row * job.label.positions + position] : -1;
+    Line line = line_find(source, job.label, job.label.locate(index));
+    return line.exists && job.label.contains(AXIS_WIDTH, line.x)
+               ? job.stored_labels[source.row * job.label.positions + line.start + line.x]
+               : -1;
 }
 
+/* A pack lies within one line of OUTPUT. */
 template <typename Stored, int WIDTH>
 DEVICE_INLINE void pack_build(const Arguments &job, const Source &source, uint32_t index) {
     const Geometry &image = job.image;
     const Stored *sample = static_cast<const Stored *>(job.stored) +
                            (source.row >= 0 ? source.row : 0) * image.sample_stride;
+    Place place = image.locate(index);
+    Line line = line_find(source, image, place);
+    uint32_t channel = place.channel;
+    uint32_t channel_step = image.channels_last ? 1 : 0;
     Stored stored[WIDTH];
-    uint32_t channels[WIDTH];
-    bool inside[WIDTH];
-#pragma unroll
-    for (int i = 0; i < WIDTH; i++) {
-        Place place = image.locate(index + i);
-        int position = source_position(source, image, place);
-        inside[i] = position >= 0;
-        channels[i] = place.channel;
-        stored[i] = inside[i] ? sample[position * image.channels.value + place.channel] : Stored{};
-    }
+    float weights[WIDTH];
     float values[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) {
-        values[i] = fmaf((float)stored[i], job.weight[channels[i]], job.bias[channels[i]]);
+        bool inside = line.exists & image.contains(AXIS_WIDTH, line.x);
+        uint32_t at = (line.start + line.x) * image.channels.value + channel;
+        stored[i] = inside ? sample[at] : Stored{};
+        weights[i] = job.weight[channel];
+        values[i] = job.bias[channel];
+        channel += channel_step;
+        channel = channel == image.channels.value ? 0 : channel;
+        line.x += channel * channel_step == 0 ? line.direction : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) {
+        values[i] = fmaf((float)stored[i], weights[i], values[i]);
     }
     job.output.write(blockIdx.x * image.sample_stride + index, values);
 }
 
 template <typename Stored, int WIDTH>
-__global__ void __launch_bounds__(BLOCK_THREADS) input_build(Arguments job) {
+__global__ void __launch_bounds__(BLOCK_THREADS, 4) input_build(Arguments job) {
     __shared__ Source shared_source;
     kernel_begin();
     if (threadIdx.x == 0) {
@@ -104,7 +120,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) input_build(Arguments job) {
 template <int WIDTH>
 cudaError_t build_launch(const LaunchContext *context, const Operation *operation,
                          const Arguments &job) {
-    constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
+    constexpr int BLOCKS_PER_MULTIPROCESSOR = 16;
     uint32_t batch = (uint32_t)operation->operands[OPERAND_OUTPUT].shape.batch;
     uint32_t needed = divide_up(job.image.sample_stride / WIDTH, BLOCK_THREADS);
     uint32_t filling = divide_up(context->multiprocessors * BLOCKS_PER_MULTIPROCESSOR, batch);
@@ -135,6 +151,7 @@ cudaError_t input_launch(const LaunchContext *context, const Operation *operatio
     job.bias = operand_data<float>(operation, OPERAND_BIAS);
     job.output = operand_floats(operation, OPERAND_OUTPUT);
     job.labels = operand_data<int32_t>(operation, OPERAND_SECOND_OUTPUT);
-    return job.image.sample_stride % WIDE == 0 ? build_launch<WIDE>(context, operation, job)
-                                               : build_launch<1>(context, operation, job);
+    uint32_t line_elements = job.image.size[AXIS_WIDTH].value * job.image.position_stride;
+    return line_elements % WIDE == 0 ? build_launch<WIDE>(context, operation, job)
+                                     : build_launch<1>(context, operation, job);
 }

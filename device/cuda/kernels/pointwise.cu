@@ -64,7 +64,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
             float values[P::WIDTH];
 #pragma unroll
             for (int i = 0; i < P::WIDTH; i++) {
-                values[i] = job.second != nullptr && item.second[i] <= 0.0F ? 0.0F : item.input[i];
+                /* Widened outside the condition, which would otherwise become a branch. */
+                float gradient = item.input[i];
+                float saved = item.second[i];
+                values[i] = job.second != nullptr && saved <= 0.0F ? 0.0F : gradient;
                 parts[0][i] += values[i];
             }
             if (job.output != nullptr) {

@@ -7,6 +7,8 @@
 
 namespace {
 
+constexpr int SUM_BLOCKS = 4; /* on a multiprocessor */
+
 struct Arguments {
     Mapping map;
     bool backward;
@@ -77,7 +79,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) pool_adaptive(Arguments job) {
 
 /* For an OUTPUT of one position: a team of threads shares the positions of each pack. */
 template <typename P>
-__global__ void __launch_bounds__(BLOCK_THREADS) sum_positions(Arguments job) {
+__global__ void __launch_bounds__(BLOCK_THREADS, SUM_BLOCKS) sum_positions(Arguments job) {
     constexpr uint32_t IN_FLIGHT = 4;
     kernel_begin();
     const Mapping &map = job.map;
@@ -114,7 +116,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) sum_positions(Arguments job) {
 
 /* Channels-last, small teams read longer runs; they grow only to fill the card. */
 uint32_t team_bits_choose(const LaunchContext *context, const Mapping &map) {
-    int64_t filling = (int64_t)context->multiprocessors * 4 * BLOCK_THREADS;
+    int64_t filling = (int64_t)context->multiprocessors * SUM_BLOCKS * BLOCK_THREADS;
     int64_t packs = map.to.elements / map.width;
     uint32_t bits = 0;
     while ((1U << bits) < WARP_THREADS && (4U << bits) < map.from.positions &&

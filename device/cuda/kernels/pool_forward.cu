@@ -64,7 +64,8 @@ template <typename P> __global__ void __launch_bounds__(BLOCK_THREADS) pool_max(
 #pragma unroll
         for (int i = 0; i < P::WIDTH; i++) {
             float value = pack[i];
-            bool wins = value > best[i] || isnan(value);
+            /* Not ||, which compiles to a branch for each element. */
+            bool wins = (value > best[i]) | (value != value);
             best[i] = wins ? value : best[i];
             winners[i] = wins ? tap : winners[i];
         }

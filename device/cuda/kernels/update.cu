@@ -61,7 +61,7 @@ DEVICE_INLINE void sgd_step(const Arguments &job, const Rates &rates, float grad
 DEVICE_INLINE void adamw_step(const Arguments &job, const Rates &rates, float gradient,
                               float &weight, float &first, float &second) {
     first = fmaf(job.first_share, gradient - first, first);
-    second = fmaf(job.second_share, gradient * gradient - second, second);
+    second = fmaf(job.second_share * gradient, gradient, fmaf(-job.second_share, second, second));
     float denominator = fmaf(sqrtf(second), rates.second_correction, job.update.epsilon);
     weight = fmaf(-rates.learning_rate * job.update.weight_decay, weight, weight);
     weight = fmaf(-rates.step_size, first / denominator, weight);
