@@ -1,6 +1,7 @@
 /* Turns cuDNN's suggestions for a convolution into plans, and runs them. Building and loading a
  * plan costs more than timing it, so only the first few of each heuristic are tried. */
 #include <inttypes.h>
+#include <limits.h>
 
 #include "core/log.h"
 #include "core/memory.h"
@@ -23,6 +24,7 @@ typedef struct Round {
     int variant;
     Descriptor graph;
     bool may_compile;
+    int built;
     int working;
     int refused;
     int uncompiled;
@@ -50,10 +52,14 @@ static Status build_graph(const Convolution *convolution, Lane *lane, Descriptor
     return DESCRIPTOR_BUILD(pool, OPERATIONGRAPH, attributes, graph);
 }
 
+static bool is_fused(const Convolution *convolution) {
+    return convolution->relu || tensor_is_present(&convolution->bias);
+}
+
 static void describe_plan(const Convolution *convolution, const char *label,
                           const EngineFacts *facts, Plan *plan) {
     plan->info.tensor_cores = facts->tensor_cores;
-    plan->info.took_epilogue = convolution->relu || tensor_is_present(&convolution->bias);
+    plan->info.took_epilogue = is_fused(convolution);
     TEXT_SET(plan->info.engine, "%s engine %" PRId64, label, facts->index);
 }
 
@@ -119,6 +125,7 @@ static void offer_configuration(Round *round, Descriptor *configuration) {
     *configuration = NULL;
     state->pool.items[state->pool.count++] = owned;
     plan.state = state;
+    round->built++;
     if (build_execution(round->convolution, round->search->lane, owned, &plan) != STATUS_OK) {
         search_drop(round->search, plan.info.engine);
         convolution_destroy(state);
@@ -136,8 +143,12 @@ static Status offer_results(Round *round, Descriptor heuristic, Descriptor *conf
     TRY(DESCRIPTOR_READ(heuristic, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, count, configurations,
                         &count));
     int enough = round->working + wanted;
-    for (int64_t i = 0;
-         i < count && round->working < enough && search_wants(round->search, round->variant); i++) {
+    /* Failures are only worth going through while the task has no other way. */
+    bool optional = round->search->found || is_fused(round->convolution);
+    int most = optional ? round->built + 2 * wanted : INT_MAX;
+    for (int64_t i = 0; i < count && round->working < enough && round->built < most &&
+                        search_wants(round->search, round->variant);
+         i++) {
         offer_configuration(round, &configurations[i]);
     }
     return STATUS_OK;
@@ -187,8 +198,8 @@ static void ask_heuristics(Round *round, int limit) {
         ask_heuristic(round, CUDNN_HEUR_MODE_FALLBACK, "fallback heuristic", FEW_PLANS);
     }
     /* Compiling would also slow every later start, so it is for a task with no other way. */
-    bool optional = round->convolution->relu || tensor_is_present(&round->convolution->bias);
-    if (round->uncompiled > 0 && !search->found && (!optional || search->preferred)) {
+    if (round->uncompiled > 0 && !search->found &&
+        (!is_fused(round->convolution) || search->preferred)) {
         round->may_compile = true;
         round->uncompiled = 0;
         ask_heuristic(round, CUDNN_HEUR_MODE_A, "heuristic A", COMPILED_PLANS);
