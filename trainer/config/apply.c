@@ -19,7 +19,7 @@ typedef struct Application {
     const Node *given_layers[LAYER_PRECISIONS_MAX];
     const char *given_layer_names[LAYER_PRECISIONS_MAX];
     int given_layer_count;
-    Arena arena;
+    ConfigArena arena;
 } Application;
 
 /* What follows "PREFIX." in `name`, or NULL. */
@@ -34,7 +34,8 @@ static Status record_place(Application *application, const Key *key, const Node 
     source_write_place(application->source, node->line, &place);
     Status status = text_check(&place);
     if (status == STATUS_OK) {
-        status = arena_copy_string(&origins->arena, place.characters, &origins->places[key - KEYS]);
+        status = config_arena_copy_string(&origins->arena, place.characters,
+                                          &origins->places[key - KEYS]);
     }
     text_free(&place);
     return status;
@@ -84,7 +85,8 @@ static Status apply_layer_precision(Application *application, const char *layer,
         return source_blame(application->source, node->line,
                             status_add_context(status, "%s.%.80s", LAYER_PRECISION_KEY, layer));
     }
-    TRY(arena_copy_string(&application->arena, layer, &application->given_layer_names[count]));
+    TRY(config_arena_copy_string(&application->arena, layer,
+                                 &application->given_layer_names[count]));
     application->given_layers[application->given_layer_count++] = node;
     return record_place(application, keys_find(LAYER_PRECISION_KEY), node);
 }
@@ -192,7 +194,7 @@ Status apply_mapping(const Source *source, const Node *mapping, Config *config,
     }
     Application application = {.source = source, .config = config};
     Status status = apply_entries(&application, mapping, variants);
-    arena_free(&application.arena);
+    config_arena_free(&application.arena);
     return status;
 }
 
@@ -203,7 +205,7 @@ static bool is_bare_path(const char *name, const char *value) {
            !scalar_is_null(value);
 }
 
-static Status parse_override(const Source *source, const char *override, Arena *arena,
+static Status parse_override(const Source *source, const char *override, ConfigArena *arena,
                              Node *entry) {
     const char *equals = strchr(override, '=');
     if (equals == NULL || equals == override) {
@@ -211,7 +213,7 @@ static Status parse_override(const Source *source, const char *override, Arena *
     }
     const char *value = equals + 1;
     char *name = NULL;
-    TRY(ARENA_ALLOCATE(arena, name, equals - override + 1));
+    TRY(CONFIG_ALLOCATE(arena, name, equals - override + 1));
     memcpy(name, override, (size_t)(equals - override));
     if (is_bare_path(name, value)) {
         *entry = (Node){.kind = NODE_SCALAR, .text = value, .line = 1};
@@ -229,13 +231,13 @@ Status apply_override(const char *override, Config *config) {
     char name[128];
     TEXT_SET(name, "override '%.100s%s'", override, strlen(override) > 100 ? "..." : "");
     Source source = {.name = name};
-    Arena arena = {0};
+    ConfigArena arena = {0};
     Node entry;
     Status status = parse_override(&source, override, &arena, &entry);
     if (status == STATUS_OK) {
         Node mapping = {.kind = NODE_MAPPING, .count = 1, .children = &entry};
         status = apply_mapping(&source, &mapping, config, NULL);
     }
-    arena_free(&arena);
+    config_arena_free(&arena);
     return status;
 }

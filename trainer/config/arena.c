@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-void *arena_allocate(Arena *arena, size_t count, size_t element_size) {
+void *config_arena_allocate(ConfigArena *arena, size_t count, size_t element_size) {
     if (RESERVE(arena->blocks, arena->capacity, arena->count + 1) != STATUS_OK) {
         return NULL;
     }
@@ -12,18 +12,18 @@ void *arena_allocate(Arena *arena, size_t count, size_t element_size) {
     return block;
 }
 
-Status arena_copy_string(Arena *arena, const char *string, const char **copy) {
+Status config_arena_copy_string(ConfigArena *arena, const char *string, const char **copy) {
     size_t size = strlen(string) + 1;
     char *characters = NULL;
-    TRY(ARENA_ALLOCATE(arena, characters, size));
+    TRY(CONFIG_ALLOCATE(arena, characters, size));
     *copy = memcpy(characters, string, size);
     return STATUS_OK;
 }
 
-void arena_free(Arena *arena) {
+void config_arena_free(ConfigArena *arena) {
     for (int i = 0; i < arena->count; i++) {
         free(arena->blocks[i]);
     }
     free(arena->blocks);
-    *arena = (Arena){0};
+    *arena = (ConfigArena){0};
 }

@@ -5,20 +5,21 @@
 #include "core/memory.h"
 
 /* Starts as {0}. */
-typedef struct Arena {
+typedef struct ConfigArena {
     void **blocks;
     int count;
     int capacity;
-} Arena;
+} ConfigArena;
 
 /* Points `pointer` at `count` zeroed elements that live as long as the arena. */
-#define ARENA_ALLOCATE(arena, pointer, count)                                                      \
-    (((pointer) = arena_allocate(arena, (size_t)(count), sizeof *(pointer))) != NULL               \
+#define CONFIG_ALLOCATE(arena, pointer, count)                                                     \
+    (((pointer) = config_arena_allocate(arena, (size_t)(count), sizeof *(pointer))) != NULL        \
          ? STATUS_OK                                                                               \
          : FAILURE("out of memory for the config"))
 
-void *arena_allocate(Arena *arena, size_t count, size_t element_size); /* NULL without memory */
-Status arena_copy_string(Arena *arena, const char *string, const char **copy);
-void arena_free(Arena *arena);
+void *config_arena_allocate(ConfigArena *arena, size_t count,
+                            size_t element_size); /* NULL without memory */
+Status config_arena_copy_string(ConfigArena *arena, const char *string, const char **copy);
+void config_arena_free(ConfigArena *arena);
 
 #endif

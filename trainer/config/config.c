@@ -24,7 +24,7 @@ static void name_after_file(const char *path, Config *config) {
 
 static Status create_origins(const char *path, Config *config) {
     TRY(ALLOCATE(config->origins, 1));
-    return arena_copy_string(&config->origins->arena, path, &config->origins->path);
+    return config_arena_copy_string(&config->origins->arena, path, &config->origins->path);
 }
 
 static Status copy_config(const Config *base, Config *config) {
@@ -38,7 +38,8 @@ static Status copy_config(const Config *base, Config *config) {
     for (int i = 0; i < KEY_COUNT; i++) {
         TRY(values_copy_owned(&KEYS[i], base, config));
         if (base->origins->places[i] != NULL) {
-            TRY(arena_copy_string(&origins->arena, base->origins->places[i], &origins->places[i]));
+            TRY(config_arena_copy_string(&origins->arena, base->origins->places[i],
+                                         &origins->places[i]));
         }
     }
     return STATUS_OK;
@@ -95,13 +96,13 @@ Status config_parse(const char *path, const char *text, size_t size, const char 
         TRY(values_reset(&KEYS[i], config));
     }
     Source source = {.name = path, .has_lines = true};
-    Arena arena = {0};
+    ConfigArena arena = {0};
     Node root;
     Status status = document_parse(&source, text, size, &arena, &root);
     if (status == STATUS_OK) {
         status = read_document(&source, &root, overrides, override_count, config);
     }
-    arena_free(&arena);
+    config_arena_free(&arena);
     return status;
 }
 
@@ -130,7 +131,7 @@ void config_free(Config *config) {
         values_clear(&KEYS[i], config);
     }
     if (config->origins != NULL) {
-        arena_free(&config->origins->arena);
+        config_arena_free(&config->origins->arena);
         free(config->origins);
     }
     *config = (Config){0};

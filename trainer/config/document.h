@@ -33,7 +33,7 @@ typedef struct Source {
 } Source;
 
 /* The nodes live in `arena`. An error names the source and the line. */
-Status document_parse(const Source *source, const char *text, size_t size, Arena *arena,
+Status document_parse(const Source *source, const char *text, size_t size, ConfigArena *arena,
                       Node *root);
 
 /* A list's items, or the node itself where one value stands for a list of one. */

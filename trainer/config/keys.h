@@ -28,15 +28,15 @@ typedef struct Key {
     const char *name; /* "section.key" */
     size_t offset;    /* in Config */
     size_t size;
-    KeyType type;
-    const char *fallback; /* the default, as YAML; NULL: unset */
-    const char *help;
+    const char *fallback;       /* the default, as YAML; NULL: unset */
     const char *adamw_fallback; /* where that optimizer has another default */
-    Range range;                /* of a number, or of each in a list */
+    const char *help;
+    const char *rival; /* a key that this one replaces */
     const Choices *choices;
-    bool can_be_unset; /* for a number, which then holds `unset_value` */
+    Range range; /* of a number, or of each in a list */
+    KeyType type;
     int unset_value;
-    const char *rival;     /* a key that this one replaces */
+    bool can_be_unset;     /* for a number, which then holds `unset_value` */
     bool of_this_run_only; /* left out of the resolved config */
 } Key;
 

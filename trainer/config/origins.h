@@ -5,7 +5,7 @@
 #include "trainer/config/keys.h"
 
 typedef struct ConfigOrigins {
-    Arena arena; /* holds everything below */
+    ConfigArena arena; /* holds everything below */
     const char *path;
     const char *places[KEYS_MAX]; /* "FILE:LINE" or the override; NULL for a default */
     Variant *variants;

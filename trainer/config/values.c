@@ -162,7 +162,7 @@ Status values_reset(const Key *key, Config *config) {
         return STATUS_OK;
     }
     Source source = {.name = "the defaults"};
-    Arena arena = {0};
+    ConfigArena arena = {0};
     Node node = {.kind = NODE_SCALAR, .text = fallback};
     Status status = fallback[0] == '['
                         ? document_parse(&source, fallback, strlen(fallback), &arena, &node)
@@ -170,7 +170,7 @@ Status values_reset(const Key *key, Config *config) {
     if (status == STATUS_OK) {
         status = values_read(key, &source, &node, config);
     }
-    arena_free(&arena);
+    config_arena_free(&arena);
     return status;
 }
 

@@ -26,13 +26,13 @@ static void write_node(const Node *node, Text *text) {
     text_append(text, "%c", node->kind == NODE_LIST ? ']' : '}');
 }
 
-static Status write_override(const Node *entry, Arena *arena, const char **override) {
+static Status write_override(const Node *entry, ConfigArena *arena, const char **override) {
     Text text = {0};
     text_append(&text, "%s=", entry->key);
     write_node(entry, &text);
     Status status = text_check(&text);
     if (status == STATUS_OK) {
-        status = arena_copy_string(arena, text.characters, override);
+        status = config_arena_copy_string(arena, text.characters, override);
     }
     text_free(&text);
     return status;
@@ -48,7 +48,8 @@ static bool is_folder_name(const char *name) {
     return name[0] != '\0' && name[0] != '.' && strlen(name) <= VARIANT_NAME_MAX;
 }
 
-static Status read_variant(const Source *source, const Node *node, Arena *arena, Variant *variant) {
+static Status read_variant(const Source *source, const Node *node, ConfigArena *arena,
+                           Variant *variant) {
     if (!is_folder_name(node->key)) {
         return SOURCE_REFUSE(source, node->line,
                              "a variant's name has 1 to %d bytes, no / and no leading dot",
@@ -60,12 +61,12 @@ static Status read_variant(const Source *source, const Node *node, Arena *arena,
                              node->key);
     }
     const char **overrides = NULL;
-    TRY(ARENA_ALLOCATE(arena, overrides, node->count));
+    TRY(CONFIG_ALLOCATE(arena, overrides, node->count));
     for (int i = 0; i < node->count; i++) {
         TRY(write_override(&node->children[i], arena, &overrides[i]));
     }
     *variant = (Variant){.overrides = overrides, .override_count = node->count};
-    return arena_copy_string(arena, node->key, &variant->name);
+    return config_arena_copy_string(arena, node->key, &variant->name);
 }
 
 Status variants_read(const Source *source, const Node *node, ConfigOrigins *origins) {
@@ -77,7 +78,7 @@ Status variants_read(const Source *source, const Node *node, ConfigOrigins *orig
         return SOURCE_REFUSE(source, node->line, "%d variants; the limit is %d", node->count,
                              VARIANTS_MAX);
     }
-    TRY(ARENA_ALLOCATE(&origins->arena, origins->variants, node->count));
+    TRY(CONFIG_ALLOCATE(&origins->arena, origins->variants, node->count));
     for (int i = 0; i < node->count; i++) {
         TRY(read_variant(source, &node->children[i], &origins->arena, &origins->variants[i]));
     }
@@ -86,17 +87,17 @@ Status variants_read(const Source *source, const Node *node, ConfigOrigins *orig
 }
 
 Status variants_copy(const ConfigOrigins *source, ConfigOrigins *target) {
-    Arena *arena = &target->arena;
-    TRY(ARENA_ALLOCATE(arena, target->variants, source->variant_count));
+    ConfigArena *arena = &target->arena;
+    TRY(CONFIG_ALLOCATE(arena, target->variants, source->variant_count));
     for (int i = 0; i < source->variant_count; i++) {
         const Variant *variant = &source->variants[i];
         const char **overrides = NULL;
-        TRY(ARENA_ALLOCATE(arena, overrides, variant->override_count));
+        TRY(CONFIG_ALLOCATE(arena, overrides, variant->override_count));
         for (int j = 0; j < variant->override_count; j++) {
-            TRY(arena_copy_string(arena, variant->overrides[j], &overrides[j]));
+            TRY(config_arena_copy_string(arena, variant->overrides[j], &overrides[j]));
         }
         target->variants[i] = (Variant){NULL, overrides, variant->override_count};
-        TRY(arena_copy_string(arena, variant->name, &target->variants[i].name));
+        TRY(config_arena_copy_string(arena, variant->name, &target->variants[i].name));
     }
     target->variant_count = source->variant_count;
     return STATUS_OK;
