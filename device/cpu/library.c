@@ -3,8 +3,15 @@
 
 #include "device/cpu/library_product.h"
 
+/* A product passes several barriers, which cost more than threads save on a smaller one. */
+enum { FLOPS_WORTH_THREADS = 2000000 };
+
 static bool has_instructions(dnnl_cpu_isa_t wanted) {
     return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+}
+
+bool library_has_avx512(void) {
+    return has_instructions(dnnl_cpu_isa_avx512_core);
 }
 
 bool library_has_bf16(void) {
@@ -13,7 +20,7 @@ bool library_has_bf16(void) {
 
 const InstructionSet *library_instruction_set(void) {
 #if defined(__x86_64__)
-    if (has_instructions(dnnl_cpu_isa_avx512_core)) {
+    if (library_has_avx512()) {
         return &instruction_set_avx512;
     }
     if (has_instructions(dnnl_cpu_isa_avx2)) {
@@ -110,10 +117,11 @@ Status library_prepare(Library *library, const Operation *operation, LibraryProd
     LibraryProduct *built = NULL;
     TRY(ALLOCATE(built, 1));
     built->key = key;
+    built->threads = operation_flops(operation) < FLOPS_WORTH_THREADS ? 1 : library->threads;
     /* A primitive divides its work among the threads in force when it is made. */
-    ThreadSettings previous = parallel_enter_library(library->threads);
+    ThreadSettings previous = parallel_enter_library(built->threads);
     Status status = library_build_product(library, built);
-    parallel_leave_library(library->threads, previous);
+    parallel_leave_library(built->threads, previous);
     if (status != STATUS_OK) {
         destroy_product(built);
         return status;

@@ -128,13 +128,21 @@ static void consider(Builder *builder, bool packed_activations) {
     (void)dnnl_primitive_desc_destroy(hint);
 }
 
+/* oneDNN's AVX2 kernels for wide filters are so much faster on blocked channels that reordering
+ * pays. Its 1x1 and AVX-512 kernels are made for channels last. */
+static bool prefers_packing(const ProductKey *key) {
+    const Shape *filter = &key->shapes[SIDE_FILTER];
+    return key->layout == LAYOUT_CHANNELS_FIRST ||
+           (shape_positions(filter) > 1 && filter->channels > 1 && !library_has_avx512());
+}
+
 static void choose_description(Builder *builder, dnnl_data_type_t type) {
     for (Side side = 0; side < SIDE_COUNT; side++) {
         builder->plain.arrays[side].type = side == builder->product->result ? dnnl_f32 : type;
     }
     (void)dnnl_primitive_desc_destroy(builder->description);
     builder->description = NULL;
-    bool packed_first = builder->product->key.layout == LAYOUT_CHANNELS_FIRST;
+    bool packed_first = prefers_packing(&builder->product->key);
     consider(builder, packed_first);
     if (grade(builder->description) < GRADE_DIRECT) {
         consider(builder, !packed_first);
@@ -232,7 +240,7 @@ static bool multiplies_bf16(const LibraryProduct *product) {
 
 Status library_build_product(const Library *library, LibraryProduct *product) {
     static const Side results[PASS_COUNT] = {SIDE_OUTPUT, SIDE_INPUT, SIDE_FILTER};
-    int64_t chunk = choose_chunk(&product->key, library->threads);
+    int64_t chunk = choose_chunk(&product->key, product->threads);
     Builder builder = {library, product, describe_problem(&product->key, chunk), NULL, 0};
     product->chunks = product->key.shapes[SIDE_INPUT].batch / chunk;
     product->result = results[builder.plain.pass];

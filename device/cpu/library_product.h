@@ -40,6 +40,7 @@ typedef struct Route {
 struct LibraryProduct {
     LibraryProduct *older;
     ProductKey key;
+    int threads;
     Side result;
     int64_t chunks;
     Step step;
@@ -59,9 +60,10 @@ struct Library {
     LibraryProduct *newest;
 };
 
+bool library_has_avx512(void);
 bool library_has_bf16(void);
 
-/* Fills in a product that has only its key. On failure it still needs destroying. */
+/* Fills in a product that has only its key and threads. On failure it still needs destroying. */
 Status library_build_product(const Library *library, LibraryProduct *product);
 
 #endif

@@ -56,7 +56,7 @@ static Status reorder(const Run *run, Side side, const Places *places) {
 }
 
 static void convert(const Run *run, Conversion conversion) {
-    run->library->instructions->convert(&conversion, run->library->threads);
+    run->library->instructions->convert(&conversion, run->product->threads);
 }
 
 static Status fetch_operand(const Run *run, Side side, const Places *places) {
@@ -110,11 +110,11 @@ Status library_run(Library *library, const LibraryProduct *product, const Job *j
     ProductOperands operands = operation_product_operands(job->operation);
     Run run = {
         library, product, {operands.input, operands.filter, operands.output}, job->workspace};
-    ThreadSettings previous = parallel_enter_library(library->threads);
+    ThreadSettings previous = parallel_enter_library(product->threads);
     Status status = STATUS_OK;
     for (int64_t chunk = 0; chunk < product->chunks && status == STATUS_OK; chunk++) {
         status = run_chunk(&run, chunk);
     }
-    parallel_leave_library(library->threads, previous);
+    parallel_leave_library(product->threads, previous);
     return status;
 }

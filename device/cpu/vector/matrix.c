@@ -10,7 +10,7 @@ INLINE void multiply_tile(int rows, int vectors, const MatrixProduct *product, c
         sums[i] = (Vector){0};
     }
     int64_t row_stride = product->left_row_stride;
-    for (int64_t k = product->depth; k > 0; k--) {
+    _Pragma("GCC unroll 2") for (int64_t k = product->depth; k > 0; k--) {
         UNROLLED for (int row = 0; row < rows; row++) {
             Vector factor = vector_broadcast(left[row * row_stride]);
             UNROLLED for (int v = 0; v < vectors; v++) {
@@ -20,10 +20,13 @@ INLINE void multiply_tile(int rows, int vectors, const MatrixProduct *product, c
         left += product->left_depth_stride;
         right += product->right_depth_stride;
     }
-    UNROLLED for (int i = 0; i < rows * vectors; i++) {
-        vector_deliver(NUMBER_FP32, result,
-                       i / vectors * product->result_row_stride + i % vectors * LANES, LANES,
-                       sums[i], product->accumulate);
+    int64_t index = 0;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vector_deliver(NUMBER_FP32, result + v * LANES, index, LANES, sums[row * vectors + v],
+                           product->accumulate);
+        }
+        ADVANCE(index, product->result_row_stride);
     }
 }
 

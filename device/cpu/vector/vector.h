@@ -17,6 +17,14 @@
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLLED _Pragma("GCC unroll 16")
 
+/* Steps a pointer or an index where the compiler cannot follow. It would otherwise work out every
+ * address of an unrolled tile beforehand, and keep them on the stack. */
+#define ADVANCE(place, step)                                                                       \
+    do {                                                                                           \
+        (place) += (step);                                                                         \
+        __asm__ volatile("" : "+r"(place));                                                        \
+    } while (0)
+
 #if defined(__AVX512F__)
 enum { LANES = 16 };
 #else

@@ -83,52 +83,61 @@ INLINE void expand(int side, const Vector *in, Vector *out, int step) {
 
 /* Finishes a transform whose columns are done: six rows of `side` vectors. */
 INLINE void expand_rows(int side, const Vector *half, float *points, int64_t point_stride) {
-    for (int i = 0; i < PATCH_SIDE; i++) {
+    UNROLLED for (int i = 0; i < PATCH_SIDE; i++) {
         Vector row[PATCH_SIDE];
         expand(side, half + i * side, row, 1);
         UNROLLED for (int j = 0; j < PATCH_SIDE; j++) {
-            vector_write(points + j * point_stride, row[j]);
+            vector_write(points, row[j]);
+            ADVANCE(points, point_stride);
         }
-        points += PATCH_SIDE * point_stride;
     }
 }
 
-/* Starts a transform from the points, and leaves `side` rows of six vectors. */
-INLINE void reduce_columns(int side, const float *points, int64_t point_stride, Vector *half) {
-    for (int j = 0; j < PATCH_SIDE; j++) {
-        Vector column[PATCH_SIDE];
-        UNROLLED for (int i = 0; i < PATCH_SIDE; i++) {
-            column[i] = vector_read(points + (i * PATCH_SIDE + j) * point_stride);
+/* Starts a transform from the points, along their rows. Leaves `side` columns of six vectors. */
+INLINE void reduce_rows(int side, const float *points, int64_t point_stride, Vector *half) {
+    UNROLLED for (int i = 0; i < PATCH_SIDE; i++) {
+        Vector row[PATCH_SIDE];
+        UNROLLED for (int j = 0; j < PATCH_SIDE; j++) {
+            row[j] = vector_read(points);
+            ADVANCE(points, point_stride);
         }
         if (side == TILE_SIDE) {
-            reduce_tile(column, half + j, PATCH_SIDE);
+            reduce_tile(row, half + i, PATCH_SIDE);
         } else {
-            reduce_taps(column, half + j, PATCH_SIDE);
+            reduce_taps(row, half + i, PATCH_SIDE);
         }
     }
 }
 
 /* The top left corner of a tile. */
 typedef struct Corner {
-    int64_t image;
+    int64_t sample;
+    int64_t z;
     int64_t y;
     int64_t x;
 } Corner;
 
 INLINE Corner first_corner(const Tiles *tiles) {
     int64_t row = tiles->first / tiles->per_row;
-    return (Corner){row / tiles->per_column, row % tiles->per_column * TILE_SIDE,
-                    tiles->first % tiles->per_row * TILE_SIDE};
+    int64_t slice = row / tiles->per_column;
+    return (Corner){slice / tiles->slices, slice % tiles->slices,
+                    row % tiles->per_column * TILE_SIDE, tiles->first % tiles->per_row * TILE_SIDE};
 }
 
 INLINE Corner next_corner(const Tiles *tiles, Corner corner) {
     if (corner.x + TILE_SIDE < tiles->per_row * TILE_SIDE) {
-        return (Corner){corner.image, corner.y, corner.x + TILE_SIDE};
+        return (Corner){corner.sample, corner.z, corner.y, corner.x + TILE_SIDE};
     }
     if (corner.y + TILE_SIDE < tiles->per_column * TILE_SIDE) {
-        return (Corner){corner.image, corner.y + TILE_SIDE, 0};
+        return (Corner){corner.sample, corner.z, corner.y + TILE_SIDE, 0};
     }
-    return (Corner){corner.image + 1, 0, 0};
+    return corner.z + 1 < tiles->slices ? (Corner){corner.sample, corner.z + 1, 0, 0}
+                                        : (Corner){corner.sample + 1, 0, 0, 0};
+}
+
+INLINE int64_t corner_line(const Shape *shape, Corner corner) {
+    return (corner.sample * shape->size[AXIS_DEPTH] + corner.z) * shape->size[AXIS_HEIGHT] +
+           corner.y;
 }
 
 INLINE void read_square(NumberType type, int side, const Tensor *images, Corner corner,
@@ -136,66 +145,81 @@ INLINE void read_square(NumberType type, int side, const Tensor *images, Corner 
     int64_t height = images->shape.size[AXIS_HEIGHT];
     int64_t width = images->shape.size[AXIS_WIDTH];
     int64_t channels = images->shape.channels;
+    bool inside = corner.z >= 0 && corner.z < images->shape.size[AXIS_DEPTH];
     const void *rows[PATCH_SIDE];
     UNROLLED for (int i = 0; i < side; i++) {
         int64_t y = corner.y + i;
-        int64_t start = (corner.image * height + y) * width * channels;
-        rows[i] = y >= 0 && y < height ? element_address(images, start) : zeros;
+        int64_t start = (corner_line(&images->shape, corner) + i) * width * channels;
+        rows[i] = inside && y >= 0 && y < height ? element_address(images, start) : zeros;
     }
     for (int64_t c = 0; c < channels; c += LANES) {
         Vector half[POINTS];
-        for (int j = 0; j < side; j++) {
+        int64_t index = corner.x * channels + c;
+        UNROLLED for (int j = 0; j < side; j++) {
             int64_t x = corner.x + j;
-            Vector column[PATCH_SIDE] = {{0}};
-            if (x >= 0 && x < width) {
+            if (__builtin_expect(x >= 0 && x < width, 1)) {
+                Vector column[PATCH_SIDE];
                 UNROLLED for (int i = 0; i < side; i++) {
-                    column[i] = vector_load(type, rows[i], x * channels + c, LANES);
+                    column[i] = vector_load(type, rows[i], index, LANES);
+                }
+                expand(side, column, half + j, side);
+            } else {
+                UNROLLED for (int i = 0; i < PATCH_SIDE; i++) {
+                    half[i * side + j] = (Vector){0};
                 }
             }
-            expand(side, column, half + j, side);
+            ADVANCE(index, channels);
         }
         expand_rows(side, half, points + c, point_stride);
     }
 }
 
-INLINE void read_squares(NumberType type, int side, Tiles tiles, Tensor images, int top, int left,
+INLINE void read_squares(NumberType type, int side, Tiles tiles, Tensor images, Window window,
                          const void *zeros) {
     images.type = type;
     Corner corner = first_corner(&tiles);
     for (int64_t i = 0; i < tiles.count; i++, corner = next_corner(&tiles, corner)) {
-        read_square(type, side, &images, (Corner){corner.image, corner.y - top, corner.x - left},
-                    zeros, tiles.points + i * images.shape.channels, tiles.point_stride);
+        Corner square = {corner.sample, corner.z - window.padding[AXIS_DEPTH],
+                         corner.y - window.padding[AXIS_HEIGHT],
+                         corner.x - window.padding[AXIS_WIDTH]};
+        for (int slice = 0; slice < window.kernel[AXIS_DEPTH]; slice++, square.z++) {
+            read_square(type, side, &images, square, zeros, tiles.points, tiles.point_stride);
+            tiles.points += images.shape.channels;
+        }
     }
 }
 
-void VARIANT(winograd_read_patches)(const Tiles *tiles, const Tensor *images,
-                                    const int padding[AXIS_COUNT], const void *zeros) {
-    FOR_TYPE(read_squares, images->type, PATCH_SIDE, *tiles, *images, padding[AXIS_HEIGHT],
-             padding[AXIS_WIDTH], zeros);
+void VARIANT(winograd_read_patches)(const Tiles *tiles, const Tensor *images, const Window *window,
+                                    const void *zeros) {
+    FOR_TYPE(read_squares, images->type, PATCH_SIDE, *tiles, *images, *window, zeros);
 }
 
 void VARIANT(winograd_read_tiles)(const Tiles *tiles, const Tensor *images, const void *zeros) {
-    FOR_TYPE(read_squares, images->type, TILE_SIDE, *tiles, *images, 0, 0, zeros);
+    FOR_TYPE(read_squares, images->type, TILE_SIDE, *tiles, *images,
+             (Window){.kernel[AXIS_DEPTH] = 1}, zeros);
 }
 
 INLINE void write_tile(NumberType type, const Tensor *images, Corner corner, const float *points,
-                       int64_t point_stride, bool accumulate) {
+                       int64_t point_stride, bool whole, bool accumulate) {
     int64_t height = images->shape.size[AXIS_HEIGHT];
     int64_t width = images->shape.size[AXIS_WIDTH];
     int64_t channels = images->shape.channels;
-    int64_t start = ((corner.image * height + corner.y) * width + corner.x) * channels;
+    int64_t start = (corner_line(&images->shape, corner) * width + corner.x) * channels;
     for (int64_t c = 0; c < channels; c += LANES) {
         Vector half[TILE_SIDE * PATCH_SIDE];
-        reduce_columns(TILE_SIDE, points + c, point_stride, half);
-        for (int i = 0; i < TILE_SIDE && corner.y + i < height; i++) {
-            Vector row[TILE_SIDE];
-            reduce_tile(half + i * PATCH_SIDE, row, 1);
-            UNROLLED for (int j = 0; j < TILE_SIDE; j++) {
-                if (corner.x + j < width) {
-                    vector_deliver(type, images->data, start + (i * width + j) * channels + c,
-                                   LANES, row[j], accumulate);
+        reduce_rows(TILE_SIDE, points + c, point_stride, half);
+        int64_t top = start + c;
+        UNROLLED for (int j = 0; j < TILE_SIDE; j++) {
+            Vector column[TILE_SIDE];
+            reduce_tile(half + j * PATCH_SIDE, column, 1);
+            int64_t index = top;
+            UNROLLED for (int i = 0; i < TILE_SIDE; i++) {
+                if (whole || (corner.y + i < height && corner.x + j < width)) {
+                    vector_deliver(type, images->data, index, LANES, column[i], accumulate);
                 }
+                ADVANCE(index, width * channels);
             }
+            ADVANCE(top, channels);
         }
     }
 }
@@ -203,8 +227,15 @@ INLINE void write_tile(NumberType type, const Tensor *images, Corner corner, con
 INLINE void write_tiles(NumberType type, Tiles tiles, Tensor images, bool accumulate) {
     Corner corner = first_corner(&tiles);
     for (int64_t i = 0; i < tiles.count; i++, corner = next_corner(&tiles, corner)) {
-        write_tile(type, &images, corner, tiles.points + i * images.shape.channels,
-                   tiles.point_stride, accumulate);
+        const float *points = tiles.points + i * images.shape.channels;
+        if (corner.y + TILE_SIDE > images.shape.size[AXIS_HEIGHT] ||
+            corner.x + TILE_SIDE > images.shape.size[AXIS_WIDTH]) {
+            write_tile(type, &images, corner, points, tiles.point_stride, false, accumulate);
+        } else if (accumulate) {
+            write_tile(type, &images, corner, points, tiles.point_stride, true, true);
+        } else {
+            write_tile(type, &images, corner, points, tiles.point_stride, true, false);
+        }
     }
 }
 
@@ -223,8 +254,8 @@ void VARIANT(winograd_expand_filter)(const Vector *taps, float *points, int64_t 
 
 void VARIANT(winograd_reduce_filter)(const float *points, int64_t point_stride, Vector *taps) {
     Vector half[FILTER_SIDE * PATCH_SIDE];
-    reduce_columns(FILTER_SIDE, points, point_stride, half);
-    for (int i = 0; i < FILTER_SIDE; i++) {
-        reduce_taps(half + i * PATCH_SIDE, taps + i * FILTER_SIDE, 1);
+    reduce_rows(FILTER_SIDE, points, point_stride, half);
+    for (int j = 0; j < FILTER_SIDE; j++) {
+        reduce_taps(half + j * PATCH_SIDE, taps + j, FILTER_SIDE);
     }
 }

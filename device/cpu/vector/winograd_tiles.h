@@ -8,20 +8,22 @@
 
 enum { FILTER_SIDE = 3, TILE_SIDE = 4, PATCH_SIDE = 6, POINTS = PATCH_SIDE * PATCH_SIDE };
 
-/* Consecutive tiles, counted along rows and then through the images of the batch. Point p of the
- * i-th is at points[p * point_stride + i * channels]. */
+/* Consecutive tiles, counted along rows and then through the slices of the batch. Point p of the
+ * i-th starts at points[p * point_stride + i * (its channels)]. */
 typedef struct Tiles {
     int64_t per_row;
     int64_t per_column;
+    int64_t slices; /* the depth of a sample */
     int64_t first;
     int64_t count;
     float *points;
     int64_t point_stride;
 } Tiles;
 
-/* `zeros` is as long as a row of the images. */
-void VARIANT(winograd_read_patches)(const Tiles *tiles, const Tensor *images,
-                                    const int padding[AXIS_COUNT], const void *zeros);
+/* A patch has the channels of `kernel[AXIS_DEPTH]` slices, one after another. `zeros` is as long
+ * as a row of the images. */
+void VARIANT(winograd_read_patches)(const Tiles *tiles, const Tensor *images, const Window *window,
+                                    const void *zeros);
 void VARIANT(winograd_write_tiles)(const Tiles *tiles, const Tensor *images, bool accumulate);
 /* The transpose of writing: takes an output's gradient to the points. */
 void VARIANT(winograd_read_tiles)(const Tiles *tiles, const Tensor *images, const void *zeros);
