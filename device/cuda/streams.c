@@ -118,7 +118,10 @@ void cuda_destroy_graph(Device *device, CapturedGraph *graph) {
 
 void cuda_destroy_events_and_graphs(CudaDevice *cuda) {
     while (cuda->graphs != NULL) {
-        cuda_destroy_graph(&cuda->base, cuda->graphs);
+        CapturedGraph *graph = cuda->graphs;
+        cuda->graphs = graph->next;
+        (void)cudaGraphExecDestroy(graph->executable);
+        free(graph);
     }
     while (cuda->events != NULL) {
         Event *event = cuda->events;
