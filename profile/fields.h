@@ -29,11 +29,11 @@ typedef enum FieldKind {
 typedef struct Field {
     const char *name;
     FieldKind kind;
+    int limit; /* the number of choices or of elements */
     size_t offset;
     size_t size; /* of the member, or of one element of it */
     const struct Field *members;
     const char *(*name_of)(int value);
-    int limit; /* the number of choices or of elements */
     size_t count_offset;
 } Field;
 

@@ -18,9 +18,9 @@ const char *cause_name(Cause cause) {
     return names[cause];
 }
 
-Finding findings_begin(Cause cause, double cost_ms) {
+Finding findings_begin(Cause cause, int phase, double cost_ms) {
     return (Finding){
-        .cause = cause, .rank = -1, .phase = -1, .layer = -1, .pass = -1, .cost_ms = cost_ms};
+        .cause = cause, .rank = -1, .phase = phase, .layer = -1, .pass = -1, .cost_ms = cost_ms};
 }
 
 double findings_percent(const Diagnosis *diagnosis, double ms) {

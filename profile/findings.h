@@ -18,8 +18,8 @@ typedef struct Diagnosis {
     double common_ms[PHASE_COUNT];
 } Diagnosis;
 
-/* A finding that points at nothing in particular. */
-Finding findings_begin(Cause cause, double cost_ms);
+/* A finding that points at no rank or layer; `phase` may be -1. */
+Finding findings_begin(Cause cause, int phase, double cost_ms);
 /* Keeps it in order of cost, unless its cause has enough costlier ones. */
 void findings_add(Diagnosis *diagnosis, Finding *finding);
 double findings_percent(const Diagnosis *diagnosis, double ms); /* of the step */

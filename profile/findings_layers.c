@@ -33,8 +33,8 @@ static void add_to_group(Group *group, const Diagnosis *diagnosis, int layer, Pa
 }
 
 static Finding begin_at_pass(Cause cause, double cost_ms, int layer, Pass pass) {
-    Finding finding = findings_begin(cause, cost_ms);
-    finding.phase = pass == PASS_FORWARD ? PHASE_FORWARD : PHASE_BACKWARD;
+    Finding finding =
+        findings_begin(cause, pass == PASS_FORWARD ? PHASE_FORWARD : PHASE_BACKWARD, cost_ms);
     finding.layer = layer;
     finding.pass = (int)pass;
     return finding;
@@ -139,7 +139,7 @@ static void check_memory(Diagnosis *diagnosis) {
     if (!(group.ms >= least_memory_share * diagnosis->step_ms)) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_MEMORY_BOUND, group.ms);
+    Finding finding = findings_begin(CAUSE_MEMORY_BOUND, -1, group.ms);
     TEXT_SET(finding.text,
              "%.0f%% of the step only moves activations, which faster arithmetic cannot shorten.",
              findings_percent(diagnosis, group.ms));

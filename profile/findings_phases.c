@@ -14,8 +14,7 @@ static const double least_overflow = 0.02;
 static void add_launch_bound(Diagnosis *diagnosis, double cost_ms) {
     const RunFacts *facts = diagnosis->facts;
     const RankSummary *overall = &diagnosis->summary->overall;
-    Finding finding = findings_begin(CAUSE_LAUNCH_BOUND, cost_ms);
-    finding.phase = PHASE_HOST;
+    Finding finding = findings_begin(CAUSE_LAUNCH_BOUND, PHASE_HOST, cost_ms);
     TEXT_SET(finding.text, "The device idles for %.0f%% of the step because the host is behind.",
              findings_percent(diagnosis, cost_ms));
     TEXT_SET(finding.evidence,
@@ -37,8 +36,7 @@ static void add_launch_bound(Diagnosis *diagnosis, double cost_ms) {
 
 static void add_host_sync(Diagnosis *diagnosis, double cost_ms) {
     const RankSummary *overall = &diagnosis->summary->overall;
-    Finding finding = findings_begin(CAUSE_HOST_SYNC, cost_ms);
-    finding.phase = PHASE_HOST;
+    Finding finding = findings_begin(CAUSE_HOST_SYNC, PHASE_HOST, cost_ms);
     TEXT_SET(finding.text,
              "The host stops in mid-step to wait for the device, which then idles for %.0f%% of "
              "the step.",
@@ -91,8 +89,7 @@ static void check_allreduce(Diagnosis *diagnosis) {
     if (!(exposed_ms >= least_share * diagnosis->step_ms)) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_ALLREDUCE, exposed_ms);
-    finding.phase = PHASE_ALLREDUCE;
+    Finding finding = findings_begin(CAUSE_ALLREDUCE, PHASE_ALLREDUCE, exposed_ms);
     TEXT_SET(finding.text, "Summing the gradients blocks compute for %.0f%% of the step.",
              findings_percent(diagnosis, exposed_ms));
     TEXT_SET(finding.evidence,
@@ -115,8 +112,7 @@ static void check_syncbn(Diagnosis *diagnosis) {
     if (!(syncbn_ms >= least_share * diagnosis->step_ms)) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_SYNCBN, syncbn_ms);
-    finding.phase = PHASE_SYNCBN;
+    Finding finding = findings_begin(CAUSE_SYNCBN, PHASE_SYNCBN, syncbn_ms);
     TEXT_SET(finding.text, "Synchronized batch norm blocks compute for %.0f%% of the step.",
              findings_percent(diagnosis, syncbn_ms));
     TEXT_SET(finding.evidence, "It makes %d collectives a step among %d ranks, at %.1f us each.",
@@ -134,8 +130,7 @@ static void check_optimizer(Diagnosis *diagnosis) {
     if (!(optimizer_ms >= least_optimizer * diagnosis->step_ms)) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_OPTIMIZER, optimizer_ms);
-    finding.phase = PHASE_OPTIMIZER;
+    Finding finding = findings_begin(CAUSE_OPTIMIZER, PHASE_OPTIMIZER, optimizer_ms);
     TEXT_SET(finding.text, "Checking and updating the weights takes %.0f%% of the step.",
              findings_percent(diagnosis, optimizer_ms));
     TEXT_SET(finding.evidence,
@@ -156,7 +151,7 @@ static void check_overflow(Diagnosis *diagnosis) {
     if (overflow->later < 2 || share < least_overflow) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_OVERFLOW, share * diagnosis->step_ms);
+    Finding finding = findings_begin(CAUSE_OVERFLOW, -1, share * diagnosis->step_ms);
     finding.layer = overflow->layer;
     TEXT_SET(finding.text, "%.0f%% of the steps overflow and are thrown away.", 100 * share);
     TEXT_SET(finding.evidence,

@@ -93,9 +93,9 @@ static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double co
     double own_wait_ms = figures->phase_ms[PHASE_WAIT].mean;
     double others_wait_ms =
         (summary->overall.phase_ms[PHASE_WAIT].mean * ranks - own_wait_ms) / (ranks - 1);
-    Finding finding = findings_begin(phase == PHASE_DATA ? CAUSE_INPUT : CAUSE_STRAGGLER, cost_ms);
+    Finding finding =
+        findings_begin(phase == PHASE_DATA ? CAUSE_INPUT : CAUSE_STRAGGLER, (int)phase, cost_ms);
     finding.rank = rank;
-    finding.phase = (int)phase;
     TEXT_SET(finding.text, "Rank %d on %s is %.3f ms a step slower than the others%s in %s.", rank,
              diagnosis->facts->ranks[rank].hostname, cost_ms,
              everywhere ? " in all its compute, most of all" : "", phase_name(phase));
@@ -145,9 +145,8 @@ static void check_common_input(Diagnosis *diagnosis) {
     if (!(data_ms >= least_input * diagnosis->step_ms)) {
         return;
     }
-    Finding finding = findings_begin(CAUSE_INPUT, data_ms);
+    Finding finding = findings_begin(CAUSE_INPUT, PHASE_DATA, data_ms);
     finding.rank = diagnosis->facts->world_size == 1 ? 0 : -1;
-    finding.phase = PHASE_DATA;
     TEXT_SET(finding.text, "Getting the next batch takes %.0f%% of the step.",
              findings_percent(diagnosis, data_ms));
     TEXT_SET(finding.evidence,

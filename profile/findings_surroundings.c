@@ -62,8 +62,7 @@ static bool check_transport(Diagnosis *diagnosis, int index) {
     if (advice == NULL && (!uses_sockets(rank) || cost_ms < least_share * diagnosis->step_ms)) {
         return false;
     }
-    Finding finding = findings_begin(CAUSE_TRANSPORT, cost_ms);
-    finding.phase = (int)phase;
+    Finding finding = findings_begin(CAUSE_TRANSPORT, (int)phase, cost_ms);
     TEXT_SET(finding.text, "The ranks communicate over a slow transport: %s.", rank->transport);
     TEXT_SET(finding.evidence,
              "Rank %d on %s uses it. All-reduces reach %.3g GB/s and %s blocks compute for %.3f "
@@ -115,7 +114,7 @@ static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
     if (places > 0 && users > places && (rank->shares_device || !diagnosis->on_gpu)) {
         cost_ms = diagnosis->step_ms * (1 - places / users);
     }
-    Finding finding = findings_begin(CAUSE_OVERSUBSCRIBED, cost_ms);
+    Finding finding = findings_begin(CAUSE_OVERSUBSCRIBED, -1, cost_ms);
     TEXT_SET(finding.text, "%s, so these times are not those of a job with enough of them.",
              rank->shares_device ? "Ranks take turns on GPUs" : "Threads take turns on cores");
     if (rank->shares_device) {
