@@ -14,6 +14,10 @@ function(amptrain_add_instruction_set name)
   # Vectors never cross between the sets, so the warning about their calling convention is moot.
   target_compile_options(amptrain_cpu_${name} PRIVATE -ffp-contract=fast -fno-math-errno
                          -fopenmp-simd -Wno-psabi ${ARGN})
+  if(AMPTRAIN_SANITIZE)
+    # Instrumenting the unrolled loops at -O3 takes minutes.
+    target_compile_options(amptrain_cpu_${name} PRIVATE -Og)
+  endif()
   target_sources(amptrain_cpu PRIVATE $<TARGET_OBJECTS:amptrain_cpu_${name}>)
 endfunction()
 

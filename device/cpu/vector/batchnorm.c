@@ -166,7 +166,7 @@ INLINE void propagate(NumberType type, const Activations *data, const Block *blo
                       int64_t count) {
     int64_t index = block->start + offset;
     Vector gradient = load_gradient(type, data, index, count);
-    if (data->output != NULL) {
+    if (data->has_output) {
         Vector centred = load_centred(type, data->saved, block, offset, count);
         Vector residue = gradient - block_value(block, TABLE_OFFSET, offset) -
                          centred * block_value(block, TABLE_SLOPE, offset);

@@ -36,8 +36,8 @@ INLINE void block_add(const Block *block, int kind, int64_t offset, int64_t coun
     vector_write(sums, vector_read(sums) + addend);
 }
 
-/* The addresses of a job's activations, NULL where absent. A copy on the stack stays in registers,
- * where the job itself would be read again after every store. */
+/* The addresses of a job's activations; those without a flag are NULL where absent. A copy on the
+ * stack stays in registers, where the job itself would be read again after every store. */
 typedef struct Activations {
     const void *input;
     const void *second_input;
@@ -45,16 +45,20 @@ typedef struct Activations {
     void *output;
     void *second_output;
     uint8_t *mask;
+    bool has_saved;
+    bool has_output;
     bool relu;
 } Activations;
 
 INLINE Activations gather_activations(const Job *job) {
     return (Activations){job_operand(job, OPERAND_INPUT)->data,
                          job_data(job, OPERAND_SECOND_INPUT),
-                         job_data(job, OPERAND_SAVED),
-                         job_data(job, OPERAND_OUTPUT),
+                         job_operand(job, OPERAND_SAVED)->data,
+                         job_operand(job, OPERAND_OUTPUT)->data,
                          job_data(job, OPERAND_SECOND_OUTPUT),
                          job_data(job, OPERAND_MASK),
+                         job_data(job, OPERAND_SAVED) != NULL,
+                         job_data(job, OPERAND_OUTPUT) != NULL,
                          job->operation->relu};
 }
 

@@ -33,11 +33,11 @@ INLINE Vector gate_gradient(NumberType type, const Activations *data, const Bloc
                             int64_t offset, int64_t count) {
     int64_t index = block->start + offset;
     Vector gradient = vector_load(type, data->input, index, count);
-    if (data->saved != NULL) {
+    if (data->has_saved) {
         Vector result = vector_load(type, data->saved, index, count);
         gradient = vector_keep(vector_passes_relu(result), gradient);
     }
-    if (data->output != NULL) {
+    if (data->has_output) {
         vector_store(type, data->output, index, count, gradient);
     }
     return gradient;
