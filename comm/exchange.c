@@ -1,0 +1,32 @@
+#include "comm/exchange.h"
+
+#include "comm/mpi_calls.h"
+
+Status exchange_start_gather(const Group *group, const void *own, size_t size, void *all,
+                             Exchange *exchange) {
+    exchange->is_active = true;
+    return MPI_CHECKED(MPI_Igather(own, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE, 0,
+                                   group->communicator, &exchange->request));
+}
+
+Status exchange_start_maximum(const Group *group, int *value, Exchange *exchange) {
+    exchange->is_active = true;
+    return MPI_CHECKED(MPI_Iallreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_MAX, group->communicator,
+                                      &exchange->request));
+}
+
+Status exchange_advance(Exchange *exchange, bool wait) {
+    int done = wait;
+    if (exchange->is_active) {
+        TRY(wait ? mpi_wait(&exchange->request, PATIENCE_YIELD)
+                 : MPI_CHECKED(MPI_Test(&exchange->request, &done, MPI_STATUS_IGNORE)));
+        exchange->is_active = !done;
+    }
+    return STATUS_OK;
+}
+
+Status exchange_serve_peers(const Group *group) {
+    int found = 0;
+    return MPI_CHECKED(
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, group->communicator, &found, MPI_STATUS_IGNORE));
+}

@@ -1,0 +1,32 @@
+/* What the commands have in common. Every rank runs a command; only rank 0 prints its results. */
+#ifndef AMPTRAIN_TRAINER_COMMANDS_COMMAND_H
+#define AMPTRAIN_TRAINER_COMMANDS_COMMAND_H
+
+#include "comm/group.h"
+#include "trainer/config/config.h"
+
+/* The words after the command's name. Taking an option removes it. */
+typedef struct Arguments {
+    const char *command;
+    const char **words;
+    int count;
+} Arguments;
+
+bool arguments_take_flag(Arguments *arguments, const char *flag);
+/* `--name VALUE` or `--name=VALUE`; `*value` is left alone if it is absent. */
+Status arguments_take_option(Arguments *arguments, const char *name, const char **value);
+Status arguments_take_integer(Arguments *arguments, const char *name, int lowest, int highest,
+                              int *value);
+/* Refuses any option still left, and a number of other words outside the range. */
+Status arguments_check_rest(const Arguments *arguments, int fewest, int most, const char *usage);
+
+/* The rest as CONFIG [key=value ...]. Free the config even after an error. */
+Status command_load_config(const Arguments *arguments, Config *config);
+/* Writes results to standard output, on rank 0, and frees the text. */
+Status command_print(const Group *world, Text *text);
+
+/* A command's errors must come out of group_agree(), or main ends the whole job at once. */
+Status command_train(const Group *world, Arguments *arguments);
+Status command_plan(const Group *world, Arguments *arguments);
+
+#endif

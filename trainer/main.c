@@ -1,0 +1,107 @@
+/* The program: starts MPI, finds the command, and turns its status into one message and an exit
+ * status. */
+#include <signal.h>
+#include <string.h>
+
+#include "comm/comm.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "trainer/commands/command.h"
+#include "trainer/version.h"
+
+typedef struct Command {
+    const char *name;
+    Status (*run)(const Group *world, Arguments *arguments);
+    const char *usage;
+    const char *purpose;
+} Command;
+
+static const Command commands[] = {
+    {"train", command_train, "CONFIG [key=value ...]",
+     "train, and report where each rank's time went; `train` may be left out"},
+    {"plan", command_plan, "CONFIG [key=value ...] [--ranks N] [--json]",
+     "layers, shapes, FLOPs, memory and buckets; needs no GPU and no data"},
+};
+
+static Status print_help(const Group *world) {
+    Text text = {0};
+    text_append(
+        &text,
+        "amptrain trains CNNs on many GPUs in mixed precision, and tells you why it is slow.\n\n"
+        "Commands, with or without mpirun:\n");
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        text_append(&text, "  amptrain %s %s\n      %s\n", commands[i].name, commands[i].usage,
+                    commands[i].purpose);
+    }
+    text_append(
+        &text,
+        "  amptrain --help | --version\n\n"
+        "Exit status: 0 done; 2 a bad command, config or input file; 1 a failure while running.\n\n"
+        "Config keys, for the file or as overrides such as amp.precision=bf16:\n");
+    config_write_help(&text);
+    return command_print(world, &text);
+}
+
+static Status print_version(const Group *world) {
+    Text text = {0};
+    text_append(&text, "amptrain %s (back ends: %s; collectives: %s)\n", amptrain_version(),
+                device_list_back_ends(), comm_has_nccl() ? "nccl, mpi" : "mpi");
+    return command_print(world, &text);
+}
+
+static Status refuse_word(const char *word) {
+    const Command *nearest = &commands[0];
+    for (int i = 1; i < COUNT_OF(commands); i++) {
+        if (text_distance(word, commands[i].name) < text_distance(word, nearest->name)) {
+            nearest = &commands[i];
+        }
+    }
+    return BAD_INPUT("%s is neither a command nor a config file; the nearest command is `%s`", word,
+                     nearest->name);
+}
+
+static Status dispatch(const Group *world, Arguments *arguments) {
+    if (arguments_take_flag(arguments, "--help") || arguments_take_flag(arguments, "-h")) {
+        return group_agree(world, print_help(world));
+    }
+    if (arguments_take_flag(arguments, "--version")) {
+        return group_agree(world, print_version(world));
+    }
+    if (arguments->count == 0) {
+        return group_agree(
+            world, BAD_INPUT("usage: amptrain CONFIG [key=value ...]; see `amptrain --help`"));
+    }
+    const char *word = arguments->words[0];
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(word, commands[i].name) == 0) {
+            return commands[i].run(world,
+                                   &(Arguments){word, arguments->words + 1, arguments->count - 1});
+        }
+    }
+    bool is_plain_word = word[0] != '-' && strpbrk(word, "./") == NULL && !files_is_file(word);
+    TRY(group_agree(world, is_plain_word ? refuse_word(word) : STATUS_OK));
+    return command_train(world, arguments);
+}
+
+int main(int word_count, char **words) {
+    (void)signal(SIGXFSZ, SIG_IGN); /* a quota is then a write error with a message, not a crash */
+    Group world;
+    Status status = group_open_world(&world);
+    if (status != STATUS_OK) {
+        log_line("amptrain: %s", status_message());
+        return (int)status;
+    }
+    log_set_muted(world.rank != 0);
+    status = dispatch(&world, &(Arguments){"train", (const char **)words + 1, word_count - 1});
+    if (status != STATUS_OK && !group_error_is_shared(&world)) {
+        log_set_muted(false);
+        log_line("amptrain: rank %d on %s: %s", world.rank, world.placement.hostname,
+                 status_message());
+        (void)MPI_Abort(MPI_COMM_WORLD, (int)status); /* the others are waiting for this rank */
+    }
+    if (status != STATUS_OK) {
+        log_line("amptrain: %s", status_message());
+    }
+    group_close_world(&world);
+    return (int)status;
+}

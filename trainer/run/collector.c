@@ -1,0 +1,162 @@
+#include "trainer/run/collector.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "comm/exchange.h"
+#include "core/memory.h"
+
+struct Collector {
+    Group group;
+    Recorder *recorder;
+    size_t record_bytes;
+    int batch_steps;
+
+    char *filling;
+    int filled;
+    char *sending;
+    int sent; /* steps in the exchange, until they are handed to the writer */
+    Exchange exchange;
+    char *arriving; /* this and the rest are rank 0's */
+
+    pthread_t writer;
+    bool has_writer;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    char *writing;
+    int to_write;
+    bool is_closing;
+    Status status;
+    char message[STATUS_MESSAGE_SIZE];
+};
+
+static void swap(char **left, char **right) {
+    char *kept = *left;
+    *left = *right;
+    *right = kept;
+}
+
+static void *write_batches(void *argument) {
+    Collector *collector = argument;
+    pthread_mutex_lock(&collector->mutex);
+    while (!collector->is_closing || collector->to_write > 0) {
+        int steps = collector->to_write;
+        if (steps == 0) {
+            pthread_cond_wait(&collector->changed, &collector->mutex);
+            continue;
+        }
+        pthread_mutex_unlock(&collector->mutex);
+        Status status = recorder_add_steps(collector->recorder, collector->writing, steps);
+        pthread_mutex_lock(&collector->mutex);
+        if (status != STATUS_OK && collector->status == STATUS_OK) {
+            collector->status = status;
+            TEXT_SET(collector->message, "%s", status_message());
+        }
+        collector->to_write = 0;
+        pthread_cond_broadcast(&collector->changed);
+    }
+    pthread_mutex_unlock(&collector->mutex);
+    return NULL;
+}
+
+/* Waits until the writer is free, then gives it that many arrived steps (which may be none). */
+static Status hand_to_writer(Collector *collector, int steps) {
+    if (!collector->has_writer) {
+        return STATUS_OK;
+    }
+    pthread_mutex_lock(&collector->mutex);
+    while (collector->to_write > 0) {
+        pthread_cond_wait(&collector->changed, &collector->mutex);
+    }
+    Status status = collector->status;
+    if (status != STATUS_OK) {
+        status_set_message("%s", collector->message);
+    } else if (steps > 0) {
+        swap(&collector->arriving, &collector->writing);
+        collector->to_write = steps;
+        pthread_cond_broadcast(&collector->changed);
+    }
+    pthread_mutex_unlock(&collector->mutex);
+    return status;
+}
+
+static Status advance(Collector *collector, bool wait) {
+    TRY(exchange_advance(&collector->exchange, wait));
+    int steps = collector->sent;
+    if (steps == 0 || collector->exchange.is_active) {
+        return STATUS_OK;
+    }
+    collector->sent = 0;
+    return hand_to_writer(collector, steps);
+}
+
+static Status send_batch(Collector *collector) {
+    TRY(advance(collector, true));
+    swap(&collector->filling, &collector->sending);
+    collector->sent = collector->filled;
+    collector->filled = 0;
+    return exchange_start_gather(&collector->group, collector->sending,
+                                 (size_t)collector->sent * collector->record_bytes,
+                                 collector->arriving, &collector->exchange);
+}
+
+Status collector_add(Collector *collector, const StepRecord *record) {
+    memcpy(collector->filling + (size_t)collector->filled++ * collector->record_bytes, record,
+           collector->record_bytes);
+    if (collector->filled == collector->batch_steps) {
+        TRY(send_batch(collector));
+    }
+    return advance(collector, false);
+}
+
+Status collector_flush(Collector *collector) {
+    if (collector->filled > 0) {
+        TRY(send_batch(collector));
+    }
+    TRY(advance(collector, true));
+    return hand_to_writer(collector, 0);
+}
+
+static Status start_writer(Collector *collector, size_t batch_bytes) {
+    TRY(ALLOCATE(collector->arriving, batch_bytes * (size_t)collector->group.size));
+    TRY(ALLOCATE(collector->writing, batch_bytes * (size_t)collector->group.size));
+    int error = pthread_create(&collector->writer, NULL, write_batches, collector);
+    collector->has_writer = error == 0;
+    return error == 0 ? STATUS_OK : FAILURE("cannot start the record writer: %s", strerror(error));
+}
+
+Status collector_open(const Group *group, Recorder *recorder, int stamp_count, int batch_steps,
+                      Collector **opened) {
+    TRY(ALLOCATE(*opened, 1));
+    Collector *collector = *opened;
+    *collector = (Collector){.recorder = recorder,
+                             .record_bytes = step_record_size(stamp_count),
+                             .batch_steps = batch_steps,
+                             .mutex = PTHREAD_MUTEX_INITIALIZER,
+                             .changed = PTHREAD_COND_INITIALIZER};
+    size_t batch_bytes = collector->record_bytes * (size_t)batch_steps;
+    TRY(group_split(group, 0, &collector->group));
+    TRY(ALLOCATE(collector->filling, batch_bytes));
+    TRY(ALLOCATE(collector->sending, batch_bytes));
+    return recorder != NULL ? start_writer(collector, batch_bytes) : STATUS_OK;
+}
+
+void collector_close(Collector *collector) {
+    if (collector == NULL) {
+        return;
+    }
+    if (collector->has_writer) {
+        pthread_mutex_lock(&collector->mutex);
+        collector->is_closing = true;
+        pthread_cond_broadcast(&collector->changed);
+        pthread_mutex_unlock(&collector->mutex);
+        pthread_join(collector->writer, NULL);
+    }
+    (void)exchange_advance(&collector->exchange, true); /* MPI must be done with the buffers */
+    group_close(&collector->group);
+    free(collector->filling);
+    free(collector->sending);
+    free(collector->arriving);
+    free(collector->writing);
+    free(collector);
+}

@@ -1,0 +1,198 @@
+/* Issuing a step. */
+#include "trainer/run/executor.h"
+
+#include "core/clock.h"
+
+/* One walk through the program. */
+typedef struct Walk {
+    Executor *executor;
+    HostWaits waits;
+    bool is_captured;
+    bool compute_only;
+    bool overflowed;     /* as far as the host has read back */
+    int buckets_started; /* pending[buckets_done .. buckets_started) may be in flight */
+    int buckets_done;
+} Walk;
+
+static Status wait_for_device(Walk *walk) {
+    Device *device = walk->executor->device;
+    int64_t start_ns = clock_now_ns();
+    TRY(device->functions->synchronize(device, STREAM_COMPUTE));
+    walk->waits.sync_ms += clock_ms_since(start_ns);
+    return STATUS_OK;
+}
+
+static Status launch(Walk *walk, const Instruction *instruction) {
+    Executor *executor = walk->executor;
+    OperationKind kind = instruction->operation.kind;
+    if (instruction->is_folded || (kind == OPERATION_UPDATE && walk->overflowed)) {
+        return STATUS_OK;
+    }
+    if (!walk->is_captured && kind != OPERATION_STAMP && executor->launch_delay_ns > 0) {
+        clock_spin_ns(executor->launch_delay_ns);
+    }
+    TRY(status_add_context(
+        executor->device->functions->launch(executor->device, instruction->kernel), "%s",
+        operation_name(kind)));
+    bool waits = !walk->is_captured && executor->waits_at_stamps && kind == OPERATION_STAMP &&
+                 instruction->stream == STREAM_COMPUTE;
+    return waits ? wait_for_device(walk) : STATUS_OK;
+}
+
+/* In order, so that the stamps and the copies back reach the stream in order too. */
+static Status advance_buckets(Walk *walk, bool wait) {
+    Comm *comm = walk->executor->comm;
+    for (; walk->buckets_done < walk->buckets_started; walk->buckets_done++) {
+        PendingBucket *bucket = &walk->executor->pending[walk->buckets_done];
+        if (bucket->ticket != TICKET_DONE) {
+            TRY(comm->functions->advance(comm, &bucket->ticket, wait));
+        }
+        if (bucket->ticket != TICKET_DONE) {
+            break;
+        }
+        if (bucket->end_stamp != NULL) {
+            TRY(launch(walk, bucket->end_stamp));
+        }
+    }
+    return STATUS_OK;
+}
+
+static bool is_bucket_end_stamp(const Instruction *instruction) {
+    return instruction->kind == INSTRUCTION_OPERATION && instruction->stream == STREAM_COMM &&
+           instruction->operation.kind == OPERATION_STAMP &&
+           instruction[-1].kind == INSTRUCTION_REDUCE_BUCKET;
+}
+
+static Status start_bucket(Walk *walk, const Instruction *instruction) {
+    Comm *comm = walk->executor->comm;
+    PendingBucket *bucket = &walk->executor->pending[walk->buckets_started++];
+    bucket->end_stamp = is_bucket_end_stamp(instruction + 1) ? instruction + 1 : NULL;
+    return comm->functions->start_sum(comm, CHANNEL_GRADIENTS,
+                                      &instruction->operation.operands[OPERAND_OUTPUT],
+                                      instruction->stream, &bucket->ticket);
+}
+
+static Status read_back(Walk *walk, const Instruction *instruction) {
+    Executor *executor = walk->executor;
+    TRY(executor->device->functions->copy(executor->device, STREAM_COMPUTE, executor->read_back,
+                                          instruction->operation.operands[OPERAND_STATE].data,
+                                          sizeof(StepState)));
+    TRY(wait_for_device(walk));
+    walk->overflowed = executor->read_back->bad_gradient_end != 0;
+    return STATUS_OK;
+}
+
+static Status issue_collective(Walk *walk, const Instruction *instruction) {
+    if (instruction->kind == INSTRUCTION_REDUCE_BUCKET) {
+        return start_bucket(walk, instruction);
+    }
+    if (instruction->kind == INSTRUCTION_COMPLETE_BUCKETS) {
+        return advance_buckets(walk, true);
+    }
+    return comm_sum(walk->executor->comm, CHANNEL_STATISTICS,
+                    &instruction->operation.operands[OPERAND_OUTPUT], instruction->stream);
+}
+
+static Status issue(Walk *walk, const Instruction *instruction) {
+    Executor *executor = walk->executor;
+    Device *device = executor->device;
+    switch (instruction->kind) {
+    case INSTRUCTION_OPERATION:
+        return is_bucket_end_stamp(instruction) ? STATUS_OK : launch(walk, instruction);
+    case INSTRUCTION_RECORD:
+        return device->functions->record_event(device, executor->events[instruction->event],
+                                               instruction->stream);
+    case INSTRUCTION_AWAIT:
+        return device->functions->await_event(device, executor->events[instruction->event],
+                                              instruction->stream);
+    case INSTRUCTION_READ_BACK:
+        return walk->compute_only ? STATUS_OK : read_back(walk, instruction);
+    default:
+        return walk->compute_only ? STATUS_OK : issue_collective(walk, instruction);
+    }
+}
+
+/* On a CPU the communication stream's work interrupts backward, and must not be charged to it. */
+static Status issue_and_account(Walk *walk, const Instruction *instruction) {
+    Executor *executor = walk->executor;
+    bool is_inline = !executor->device->info.asynchronous;
+    bool blocks = executor->comm->info.needs_host &&
+                  (instruction->kind == INSTRUCTION_REDUCE_STATISTICS ||
+                   instruction->kind == INSTRUCTION_COMPLETE_BUCKETS ||
+                   (instruction->kind == INSTRUCTION_REDUCE_BUCKET && !is_inline));
+    int64_t start_ns = clock_now_ns();
+    TRY(issue(walk, instruction));
+    if (blocks) {
+        walk->waits.collective_ms += clock_ms_since(start_ns);
+    } else if (is_inline && instruction->stream == STREAM_COMM &&
+               instruction->phase != PHASE_ALLREDUCE) {
+        walk->waits.progress_ms += clock_ms_since(start_ns);
+    }
+    bool is_backward_work = instruction->phase == PHASE_BACKWARD && !instruction->is_folded &&
+                            (instruction->kind == INSTRUCTION_OPERATION ||
+                             instruction->kind == INSTRUCTION_REDUCE_BUCKET);
+    if (is_backward_work && walk->buckets_done < walk->buckets_started) {
+        start_ns = clock_now_ns();
+        TRY(advance_buckets(walk, false));
+        walk->waits.progress_ms += is_inline ? clock_ms_since(start_ns) : 0;
+    }
+    return STATUS_OK;
+}
+
+static void mark_phase(Device *device, const Instruction *instruction, Phase *current) {
+    bool is_work = instruction->kind == INSTRUCTION_OPERATION &&
+                   instruction->stream == STREAM_COMPUTE &&
+                   instruction->operation.kind != OPERATION_STAMP;
+    if (is_work && instruction->phase != *current) {
+        *current = instruction->phase;
+        device->functions->pop_range(device);
+        device->functions->push_range(device, phase_name(*current));
+    }
+}
+
+static Status walk_program(Walk *walk) {
+    Executor *executor = walk->executor;
+    const InstructionList *list = &executor->program.instructions;
+    Phase phase = PHASE_DATA;
+    Status status = STATUS_OK;
+    executor->device->functions->push_range(executor->device, phase_name(phase));
+    for (int index = 0; index < list->count && status == STATUS_OK; index++) {
+        mark_phase(executor->device, &list->items[index], &phase);
+        status = issue_and_account(walk, &list->items[index]);
+        if (!walk->is_captured && executor->between_launches != NULL) {
+            executor->between_launches(executor->context);
+        }
+    }
+    executor->device->functions->pop_range(executor->device);
+    return status;
+}
+
+Status executor_capture(Executor *executor, bool compute_only, CapturedGraph **graph) {
+    Device *device = executor->device;
+    TRY(device->functions->begin_capture(device));
+    Walk walk = {.executor = executor, .is_captured = true, .compute_only = compute_only};
+    Status status = walk_program(&walk);
+    char cause[STATUS_MESSAGE_SIZE];
+    TEXT_SET(cause, "%s", status_message());
+    Status ended = device->functions->end_capture(device, graph);
+    return status_add_context(status != STATUS_OK ? FAILURE("%s", cause) : ended,
+                              "capturing the step as a graph (exec.graph=false runs without one)");
+}
+
+Status executor_issue_step(Executor *executor, HostWaits *waits) {
+    Device *device = executor->device;
+    Walk walk = {.executor = executor};
+    device->functions->push_range(device, "step");
+    Status status = executor->graph != NULL
+                        ? device->functions->launch_graph(device, executor->graph)
+                        : walk_program(&walk);
+    device->functions->pop_range(device);
+    *waits = walk.waits;
+    return status;
+}
+
+Status executor_issue_stamp(Executor *executor, int stamp) {
+    Kernel *kernel = executor->host_stamps[stamp];
+    return kernel != NULL ? executor->device->functions->launch(executor->device, kernel)
+                          : STATUS_OK;
+}

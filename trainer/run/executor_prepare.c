@@ -1,0 +1,113 @@
+/* Binding a program to memory and to kernels. */
+#include "core/memory.h"
+#include "trainer/run/executor.h"
+
+static void bind_instructions(Executor *executor) {
+    Program *program = &executor->program;
+    for (int index = 0; index < program->instructions.count; index++) {
+        Instruction *instruction = &program->instructions.items[index];
+        for (int role = 0; role < OPERAND_COUNT; role++) {
+            Tensor *tensor = &instruction->operation.operands[role];
+            Reference reference = instruction->references[role];
+            if (tensor_is_present(tensor)) {
+                char *base =
+                    reference.buffer < BUFFER_FIXED_COUNT
+                        ? executor->buffers[reference.buffer]
+                        : executor->arena + program->buffers[reference.buffer].arena_offset;
+                tensor->data = base + reference.offset;
+            }
+        }
+    }
+}
+
+static Status prepare_task(Device *device, Instruction *instruction, const Task *task) {
+    return status_add_context(
+        device->functions->prepare(device, task, &instruction->kernel, &instruction->info),
+        "preparing %s", operation_name(instruction->operation.kind));
+}
+
+/* Offers each product its chain. Whatever the back end takes is folded into that kernel. */
+static Status prepare_products(Executor *executor) {
+    InstructionList *list = &executor->program.instructions;
+    for (int index = 0; index < list->count; index++) {
+        Instruction *product = &list->items[index];
+        if (product->kind != INSTRUCTION_OPERATION || operation_flops(&product->operation) == 0) {
+            continue;
+        }
+        Instruction *first = &list->items[program_find_chain_start(list, index)];
+        Instruction *last = &list->items[program_find_chain_end(list, index)];
+        Task task = {first != product ? &first->operation : NULL, &product->operation,
+                     last != product ? &last->operation : NULL, product->stream};
+        TRY(prepare_task(executor->device, product, &task));
+        first->is_folded |= first != product && product->info.took_prologue;
+        last->is_folded |= last != product && product->info.took_epilogue;
+    }
+    return STATUS_OK;
+}
+
+static Status prepare_others(Executor *executor) {
+    InstructionList *list = &executor->program.instructions;
+    for (int index = 0; index < list->count; index++) {
+        Instruction *instruction = &list->items[index];
+        if (instruction->kind == INSTRUCTION_OPERATION && instruction->kernel == NULL &&
+            !instruction->is_folded) {
+            Task task = {.operation = &instruction->operation, .stream = instruction->stream};
+            TRY(prepare_task(executor->device, instruction, &task));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status prepare_timing(Executor *executor) {
+    Device *device = executor->device;
+    const Program *program = &executor->program;
+    TRY(device->functions->allocate(device, MEMORY_SHARED, program->buffers[BUFFER_RESULTS].bytes,
+                                    &executor->buffers[BUFFER_RESULTS]));
+    if (program->stamp_count == 0) {
+        return STATUS_OK;
+    }
+    TRY(device->functions->allocate(device, MEMORY_DEVICE, program->buffers[BUFFER_STAMPS].bytes,
+                                    &executor->buffers[BUFFER_STAMPS]));
+    for (int stamp = 0; stamp < STAMP_FIRST_PLANNED; stamp++) {
+        Operation operation = {.kind = OPERATION_STAMP};
+        operation.operands[OPERAND_OUTPUT] =
+            tensor_vector(NUMBER_INT64, 1, (int64_t *)executor->buffers[BUFFER_STAMPS] + stamp);
+        KernelInfo info;
+        TRY(device->functions->prepare(device, &(Task){.operation = &operation},
+                                       &executor->host_stamps[stamp], &info));
+    }
+    return STATUS_OK;
+}
+
+static Status create_events(Executor *executor) {
+    TRY(ALLOCATE(executor->events, executor->program.event_count));
+    for (int event = 0; event < executor->program.event_count; event++) {
+        TRY(executor->device->functions->create_event(executor->device, &executor->events[event]));
+    }
+    return STATUS_OK;
+}
+
+Status executor_prepare(Executor *executor, TimingDetail detail, bool streams_data) {
+    Device *device = executor->device;
+    TRY(ALLOCATE(executor->pending, executor->program.bucket_count));
+    TRY(device->functions->allocate(device, MEMORY_SHARED, sizeof(StepState),
+                                    (void **)&executor->read_back));
+    TRY(create_events(executor));
+    bind_instructions(executor);
+    TRY(prepare_products(executor));
+    TRY(plan_add_stamps(&executor->program, detail, streams_data));
+    TRY(prepare_timing(executor));
+    bind_instructions(executor);
+    return prepare_others(executor);
+}
+
+/* The device frees its own share when it closes. */
+void executor_close(Executor *executor) {
+    if (executor->graph != NULL) {
+        executor->device->functions->destroy_graph(executor->device, executor->graph);
+    }
+    free(executor->events);
+    free(executor->pending);
+    program_free(&executor->program);
+    *executor = (Executor){0};
+}

@@ -1,0 +1,143 @@
+/* Describes a run to the profile. */
+#include "core/clock.h"
+#include "core/memory.h"
+#include "trainer/run/header.h"
+#include "trainer/run/plan_facts.h"
+#include "trainer/run/stages.h"
+#include "trainer/version.h"
+
+/* The facts, with what they point to. */
+typedef struct Description {
+    RunFacts facts;
+    LayerFacts *layers;
+    BucketFacts *buckets;
+    Setting *settings;
+    double *busy_ms;
+    Text injected;
+} Description;
+
+static void count_launches(const Run *run, RunFacts *facts) {
+    const InstructionList *list = &run->training.executor.program.instructions;
+    for (int index = 0; index < list->count; index++) {
+        const Instruction *instruction = &list->items[index];
+        bool is_operation = instruction->kind == INSTRUCTION_OPERATION;
+        bool is_stamp = is_operation && instruction->operation.kind == OPERATION_STAMP;
+        facts->launches_per_step += is_operation && !is_stamp && !instruction->is_folded;
+        facts->host_syncs_per_step +=
+            run->device->info.asynchronous &&
+            (instruction->kind == INSTRUCTION_READ_BACK ||
+             (is_stamp && instruction->stream == STREAM_COMPUTE && run->job.config->timing.sync));
+    }
+}
+
+static void describe_job(const Run *run, const char *name, RunFacts *facts) {
+    const Job *job = &run->job;
+    const Config *config = job->config;
+    const Program *program = &run->training.executor.program;
+    *facts = (RunFacts){.version = amptrain_version(),
+                        .name = name,
+                        .model = job_model_name(job),
+                        .data = data_format_name(job->dataset.format),
+                        .device = run->device->info.kind == DEVICE_CUDA ? "cuda" : "cpu",
+                        .comm = run->comm->info.name,
+                        .precision = config->amp.precision,
+                        .wire_type = run->training.plan.wire_type,
+                        .parameters = graph_count_parameters(&job->graph),
+                        .world_size = job->ranks,
+                        .sync_bn_ranks = job->sync_bn_ranks,
+                        .batch_per_rank = job->batch,
+                        .global_batch = job->global_batch,
+                        .first_step = run->first_step,
+                        .total_steps = job->total_steps,
+                        .overlap = config->comm.overlap,
+                        .has_tensor_cores = run->device->info.has_tensor_cores,
+                        .streams_data = run->training.feed.streams,
+                        .eager_reason = run->eager_reason,
+                        .detail = config->timing.detail,
+                        .warmup_steps = config->timing.warmup_steps,
+                        .trace_steps = config->timing.trace_steps,
+                        .record_every = config->timing.record_every,
+                        .tensorboard = config->output.tensorboard,
+                        .stamp_count = program->stamp_count,
+                        .spans = program->spans,
+                        .span_count = program->span_count,
+                        .tuning_s = run->tuning_s,
+                        .ranks = run->rank_facts,
+                        .layer_count = job->graph.layer_count,
+                        .bucket_count = program->bucket_count};
+    count_launches(run, facts);
+}
+
+/* On a device of its own, so that the run's peak memory stays the run's. */
+static Status measure_ceilings(Run *run, Description *description) {
+    RunFacts *facts = &description->facts;
+    Device *device = NULL;
+    Status status = hardware_open_device(run, &device);
+    for (int index = 0; index < facts->layer_count && status == STATUS_OK; index++) {
+        Precision precision = description->layers[index].precision;
+        if (facts->peak_tflops[precision] == 0) {
+            status = device_measure_tflops(device, precision, &facts->peak_tflops[precision]);
+        }
+    }
+    status = status == STATUS_OK ? device_measure_bandwidth(device, &facts->peak_gigabytes_per_s)
+                                 : status;
+    device_close(device);
+    return status_add_context(status, "measuring the device's ceilings");
+}
+
+static Status open_on_first_rank(Run *run, Description *description, const char *folder) {
+    const Job *job = &run->job;
+    const Program *program = &run->training.executor.program;
+    RunFacts *facts = &description->facts;
+    TRY(plan_facts_describe_layers(&job->graph, &run->training.plan, program,
+                                   &description->layers));
+    TRY(plan_facts_describe_buckets(&job->graph, &run->training.plan, program,
+                                    &description->buckets));
+    TRY(config_list_settings(job->config, &description->settings, &facts->setting_count));
+    header_describe_faults(job->config, &description->injected);
+    facts->layers = description->layers;
+    facts->buckets = description->buckets;
+    facts->settings = description->settings;
+    facts->busy_ms = description->busy_ms;
+    facts->injected = description->injected.characters;
+    if (facts->detail == TIMING_LAYER) {
+        TRY(measure_ceilings(run, description));
+    }
+    facts->setup_s = clock_ms_since(run->opened_ns) * 1e-3;
+    return recorder_open(facts, folder, &run->recorder);
+}
+
+static Status gather_measurements(Run *run, Description *description) {
+    const Group *group = run->group;
+    int64_t device_offset_ns = 0;
+    int64_t host_offset_ns = 0;
+    TRY(ALLOCATE(run->rank_facts, group->size));
+    TRY(rehearsal_measure_stamps(run, &description->facts.stamp_cost_ms, &device_offset_ns));
+    TRY(group_measure_clock_offset(group, &host_offset_ns));
+    run->rank_facts[group->rank].clock_offset_ns = device_offset_ns + host_offset_ns;
+    TRY(hardware_describe_ranks(run));
+    if (run->busy_ms == NULL) {
+        return STATUS_OK;
+    }
+    size_t span_count = (size_t)description->facts.span_count;
+    TRY(ALLOCATE(description->busy_ms, span_count * (size_t)group->size));
+    return group_gather_all(group, run->busy_ms, span_count * sizeof(double), description->busy_ms);
+}
+
+Status facts_open_recorder(Run *run, const char *name, const char *folder) {
+    Description description = {0};
+    describe_job(run, name, &description.facts);
+    Status status = gather_measurements(run, &description);
+    if (status == STATUS_OK) {
+        description.facts.ranks = run->rank_facts;
+        status = group_agree(run->group, run->group->rank == 0
+                                             ? open_on_first_rank(run, &description, folder)
+                                             : STATUS_OK);
+    }
+    free(description.layers);
+    free(description.buckets);
+    free(description.settings);
+    free(description.busy_ms);
+    text_free(&description.injected);
+    return status;
+}

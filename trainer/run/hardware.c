@@ -1,0 +1,157 @@
+/* The device and the collectives of a run, and what the ranks have in common. */
+#include <string.h>
+
+#include "core/hash.h"
+#include "core/memory.h"
+#include "trainer/run/stages.h"
+#include "trainer/version.h"
+
+typedef struct Survey {
+    DeviceKind kind;
+    uint64_t memory; /* equal for ranks that draw on the same GPU, or the same host's memory */
+    uint64_t model;
+    uint64_t version;
+    uint64_t config;
+    uint64_t data;
+    char hostname[64];
+} Survey;
+
+Status hardware_open_device(Run *run, Device **device) {
+    const Placement *placement = &run->group->placement;
+    DeviceSettings settings =
+        job_device_settings(&run->job, placement->local_rank, placement->threads);
+    char cache_folder[PATH_SIZE];
+    settings.cache_folder = files_find_cache_folder(cache_folder) ? cache_folder : NULL;
+    Status status = device_open(&settings, device, &run->fallback_reason);
+    return status == STATUS_BAD_INPUT ? config_blame(run->job.config, "exec.device", status)
+                                      : status;
+}
+
+/* Paths and thread counts may differ by host; the data behind the paths has its own fingerprint. */
+static Status hash_config(const Config *config, uint64_t *hash) {
+    Setting *settings = NULL;
+    int count = 0;
+    TRY(config_list_settings(config, &settings, &count));
+    for (int i = 0; i < count; i++) {
+        const char *key = settings[i].key;
+        if (strcmp(key, "data.path") != 0 && strcmp(key, "model.weights") != 0 &&
+            strcmp(key, "data.workers") != 0 && strcmp(key, "exec.threads") != 0) {
+            *hash = hash_text(hash_text(*hash, key), settings[i].value);
+        }
+    }
+    free(settings);
+    return STATUS_OK;
+}
+
+static Status check_rank(const Survey *first, const Survey *other, int rank) {
+    const char *difference = other->version != first->version ? "runs another version of amptrain"
+                             : other->config != first->config ? "has another config"
+                             : other->data != first->data     ? "found other data"
+                                                              : NULL;
+    if (other->kind != first->kind) {
+        return FAILURE("rank %d on %s would run on a %s, and rank 0 on %s on a %s", rank,
+                       other->hostname, other->kind == DEVICE_CUDA ? "GPU" : "CPU", first->hostname,
+                       first->kind == DEVICE_CUDA ? "GPU" : "CPU");
+    }
+    return difference == NULL ? STATUS_OK
+                              : BAD_INPUT("rank %d on %s %s than rank 0 on %s", rank,
+                                          other->hostname, difference, first->hostname);
+}
+
+static Status compare_surveys(Run *run, const Survey *all) {
+    const Survey *own = &all[run->group->rank];
+    run->tuning_leader = run->group->rank;
+    for (int rank = run->group->size - 1; rank >= 0; rank--) {
+        run->device_sharers += all[rank].memory == own->memory;
+        run->tuning_leader = all[rank].model == own->model ? rank : run->tuning_leader;
+        TRY(check_rank(&all[0], &all[rank], rank));
+    }
+    return STATUS_OK;
+}
+
+Status hardware_survey(Run *run) {
+    const Group *group = run->group;
+    const DeviceInfo *info = &run->device->info;
+    Survey own = {.kind = info->kind,
+                  .memory =
+                      info->asynchronous ? hash_text(0, info->identity) : group->placement.machine,
+                  .model = hash_text(hash_text(0, info->name), info->versions),
+                  .version = hash_text(0, amptrain_version()),
+                  .data = run->job.dataset.fingerprint};
+    TEXT_SET(own.hostname, "%s", group->placement.hostname);
+    TRY(hash_config(run->job.config, &own.config));
+    Survey *all = NULL;
+    TRY(ALLOCATE(all, group->size));
+    Status status = group_gather_all(group, &own, sizeof own, all);
+    status = status == STATUS_OK ? group_agree(group, compare_surveys(run, all)) : status;
+    free(all);
+    TRY(status);
+    double most_sharers = run->device_sharers;
+    TRY(group_maximum(group, &most_sharers, 1));
+    run->any_device_is_shared = info->asynchronous && most_sharers > 1;
+    return STATUS_OK;
+}
+
+static Status choose_comm(const Run *run, CommKind *kind) {
+    const Config *config = run->job.config;
+    bool on_gpu = run->device->info.asynchronous;
+    if (config->comm.backend == COMM_CHOICE_NCCL && !on_gpu) {
+        return config_blame(config, "comm.backend",
+                            BAD_INPUT("NCCL needs a GPU, and this run is on the CPU"));
+    }
+    bool prefers_nccl = config->comm.backend == COMM_CHOICE_AUTO && on_gpu && comm_has_nccl() &&
+                        !run->any_device_is_shared;
+    *kind = config->comm.backend == COMM_CHOICE_NCCL || prefers_nccl ? COMM_NCCL : COMM_MPI;
+    *kind = run->training.plan.reduce_gradients && run->job.total_steps > 0 ? *kind : COMM_NONE;
+    return STATUS_OK;
+}
+
+Status hardware_open_comm(Run *run) {
+    const Program *program = &run->training.executor.program;
+    CommSettings settings = {
+        .statistics_ranks = run->job.graph.running_count > 0 ? run->job.sync_bn_ranks : 1,
+        .shares_device = run->any_device_is_shared,
+        .most_in_flight = program->bucket_count + 1,
+        .channel_bytes = {[CHANNEL_GRADIENTS] = (size_t)program->flat_elements *
+                                                number_size(run->training.plan.wire_type),
+                          [CHANNEL_STATISTICS] = program->buffers[BUFFER_SUMS].bytes}};
+    TRY(group_agree(run->group, choose_comm(run, &settings.kind)));
+    TRY(comm_open(run->group, run->device, &settings, &run->comm));
+    run->training.executor.comm = run->evaluation.executor.comm = run->comm;
+    return STATUS_OK;
+}
+
+static void describe_versions(const Run *run, RankFacts *facts) {
+    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "MPI";
+    int length = 0;
+    (void)MPI_Get_library_version(library, &length);
+    const char *nccl = run->comm->info.version;
+    TEXT_SET(facts->versions, "%s, %s%s%.*s", run->device->info.versions, nccl,
+             nccl[0] != '\0' ? ", " : "", (int)strcspn(library, ",\n"), library);
+}
+
+Status hardware_describe_ranks(Run *run) {
+    const Placement *placement = &run->group->placement;
+    const DeviceInfo *info = &run->device->info;
+    DeviceHealth health = {0};
+    TRY(run->device->functions->read_health(run->device, &health));
+    int threads = MAXIMUM(info->threads, 1);
+    RankFacts own = {.device_index = info->index,
+                     .threads = threads,
+                     .shares_device = info->asynchronous && run->device_sharers > 1,
+                     .shares_cores = placement_is_crowded(placement, threads),
+                     .has_infiniband = placement->has_infiniband,
+                     .clock_mhz = health.clock_mhz,
+                     .max_clock_mhz = health.max_clock_mhz,
+                     .peak_memory_bytes = (int64_t)health.peak_bytes,
+                     .clock_offset_ns = run->rank_facts[run->group->rank].clock_offset_ns};
+    TEXT_SET(own.hostname, "%s", placement->hostname);
+    TEXT_SET(own.device_name, "%s", info->name);
+    TEXT_SET(own.device_identity, "%s", info->identity);
+    TEXT_SET(own.cores, "%s", placement->cores);
+    TEXT_SET(own.transport, "%s", run->comm->info.transport);
+    TEXT_SET(own.throttle_reasons, "%s", health.throttle_reasons);
+    comm_describe_settings(own.comm_settings, sizeof own.comm_settings);
+    describe_versions(run, &own);
+    return group_gather_all(run->group, &own, sizeof own, run->rank_facts);
+}

@@ -1,0 +1,14 @@
+/* What a run says about itself before its first step. */
+#ifndef AMPTRAIN_TRAINER_RUN_HEADER_H
+#define AMPTRAIN_TRAINER_RUN_HEADER_H
+
+#include "trainer/run/run.h"
+
+/* Follows run_start_recording(). `folder` may be NULL. */
+void header_print(const Run *run, const char *folder);
+/* A note for each setting that this run cannot honour. */
+void header_print_notes(const Run *run);
+/* Appends a sentence if any fault is injected. */
+void header_describe_faults(const Config *config, Text *text);
+
+#endif

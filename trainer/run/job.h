@@ -1,0 +1,45 @@
+/* A job: the config made definite for a number of ranks, with its data set and its model. It is
+ * where config keys become the settings of the other rooms. Nothing here needs a device or MPI. */
+#ifndef AMPTRAIN_TRAINER_RUN_JOB_H
+#define AMPTRAIN_TRAINER_RUN_JOB_H
+
+#include "trainer/config/config.h"
+#include "trainer/plan/plan.h"
+
+enum {
+    RESULT_SLOTS = 8, /* how many steps the host may run ahead of the device */
+    STREAM_SLOTS = 2  /* and with streamed data, whose batches wait on the device */
+};
+
+typedef struct Job {
+    const Config *config;
+    int rank;
+    int ranks;
+    int batch; /* per rank and pass */
+    int64_t global_batch;
+    int sync_bn_ranks;
+    int64_t steps_per_epoch; /* 0 when the set's size is unknown */
+    int64_t total_steps;
+    Dataset dataset;
+    Graph graph;
+    Shape label; /* where the model predicts */
+} Job;
+
+/* Without `load_data` the job can be planned but not run. Close it even after an error. */
+Status job_open(const Config *config, int rank, int ranks, bool load_data, Job *job);
+void job_close(Job *job);
+
+const char *job_model_name(const Job *job);
+const char *job_batch_key(const Job *job); /* the config key that set the batch */
+bool job_augments(const Job *job, AugmentKind kind);
+bool job_evaluates(const Job *job);
+ScalerRule job_scaler_rule(const Job *job);
+float job_initial_loss_scale(const Job *job);
+DeviceSettings job_device_settings(const Job *job, int local_rank, int threads);
+/* The training step for SPLIT_TRAIN, or the evaluation step. */
+PlanSettings job_plan_settings(const Job *job, Split split, bool streams_data);
+Status job_plan(const Job *job, const PlanSettings *settings, Program *program);
+/* The largest batch per rank, below the job's own, whose training step fits; or 0. */
+int job_find_largest_batch(const Job *job, size_t bytes);
+
+#endif

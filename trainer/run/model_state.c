@@ -1,0 +1,223 @@
+/* Weights, optimizer state and position, between a Checkpoint on the host (FP32, PyTorch's axis
+ * order) and the device's flat buffers (their own types, filters in the activations' layout). */
+#include <string.h>
+
+#include "core/hash.h"
+#include "core/memory.h"
+#include "trainer/run/stages.h"
+
+static const Program *program_of(const Run *run) {
+    return &run->training.executor.program;
+}
+
+static Status allocate_checkpoint(const Run *run, Checkpoint *checkpoint) {
+    *checkpoint = (Checkpoint){.optimizer = run->training.plan.update.optimizer};
+    TRY(weights_allocate(&run->job.graph, &checkpoint->weights));
+    if (program_of(run)->buffers[BUFFER_FIRST_MOMENT].bytes > 0) {
+        TRY(ALLOCATE(checkpoint->first_moment, checkpoint->weights.value_count));
+    }
+    if (program_of(run)->buffers[BUFFER_SECOND_MOMENT].bytes > 0) {
+        TRY(ALLOCATE(checkpoint->second_moment, checkpoint->weights.value_count));
+    }
+    return STATUS_OK;
+}
+
+void run_free_checkpoint(Checkpoint *checkpoint) {
+    weights_free(&checkpoint->weights);
+    free(checkpoint->first_moment);
+    free(checkpoint->second_moment);
+    *checkpoint = (Checkpoint){0};
+}
+
+/* Each of `count` matrices of rows x columns becomes columns x rows. */
+static void transpose(const float *source, float *target, int64_t count, int64_t rows,
+                      int64_t columns) {
+    if (rows == 1 || columns == 1) {
+        memcpy(target, source, (size_t)(count * rows * columns) * sizeof *target);
+        return;
+    }
+    for (int64_t start = 0; start < count * rows * columns; start += rows * columns) {
+        for (int64_t row = 0; row < rows; row++) {
+            for (int64_t column = 0; column < columns; column++) {
+                target[start + column * rows + row] = source[start + row * columns + column];
+            }
+        }
+    }
+}
+
+static void reorder(const Run *run, float *values, float *flat, bool to_flat) {
+    const Graph *graph = &run->job.graph;
+    for (int index = 0; index < graph->parameter_count; index++) {
+        const Shape *shape = &graph->parameters[index].shape;
+        int64_t positions =
+            run->training.plan.layout == LAYOUT_CHANNELS_LAST ? shape_positions(shape) : 1;
+        int64_t channels = shape->channels * shape_positions(shape) / positions;
+        float *placed = flat + program_of(run)->parameter_offsets[index];
+        if (to_flat) {
+            transpose(values, placed, shape->batch, channels, positions);
+        } else {
+            transpose(placed, values, shape->batch, positions, channels);
+        }
+        values += shape_elements(shape);
+    }
+}
+
+/* Moves a flat buffer of any float type to or from FP32 on the host. */
+static Status transfer(const Run *run, FixedBuffer buffer, NumberType type, float *flat,
+                       bool to_device) {
+    size_t bytes = program_of(run)->buffers[buffer].bytes;
+    void *remote = run->training.executor.buffers[buffer];
+    if (type == NUMBER_FP32 || bytes == 0) {
+        return device_copy_now(run->device, to_device ? remote : flat, to_device ? flat : remote,
+                               bytes);
+    }
+    char *narrow = NULL;
+    TRY(ALLOCATE(narrow, bytes));
+    if (to_device) {
+        number_narrow(type, flat, narrow, bytes / number_size(type));
+    }
+    Status status = device_copy_now(run->device, to_device ? remote : narrow,
+                                    to_device ? narrow : remote, bytes);
+    if (!to_device) {
+        number_widen(type, narrow, flat, bytes / number_size(type));
+    }
+    free(narrow);
+    return status;
+}
+
+static Status move_parameters(const Run *run, FixedBuffer buffer, float *values, float *flat,
+                              bool to_device) {
+    if (values == NULL) {
+        return STATUS_OK;
+    }
+    if (to_device) {
+        reorder(run, values, flat, true);
+    }
+    TRY(transfer(run, buffer, buffer == BUFFER_MASTER ? program_of(run)->master_type : NUMBER_FP32,
+                 flat, to_device));
+    if (!to_device) {
+        reorder(run, values, flat, false);
+    } else if (buffer == BUFFER_MASTER) {
+        TRY(transfer(run, BUFFER_WEIGHTS, precision_storage(run->training.plan.precision), flat,
+                     true));
+    }
+    return STATUS_OK;
+}
+
+static Status move_model(const Run *run, const Checkpoint *checkpoint, bool to_device) {
+    float *flat = NULL;
+    TRY(ALLOCATE(flat, program_of(run)->flat_elements));
+    float *const arrays[] = {checkpoint->weights.values, checkpoint->first_moment,
+                             checkpoint->second_moment};
+    const FixedBuffer buffers[] = {BUFFER_MASTER, BUFFER_FIRST_MOMENT, BUFFER_SECOND_MOMENT};
+    Status status = STATUS_OK;
+    for (int i = 0; i < COUNT_OF(buffers) && status == STATUS_OK; i++) {
+        status = move_parameters(run, buffers[i], arrays[i], flat, to_device);
+    }
+    free(flat);
+    TRY(status);
+    TRY(transfer(run, BUFFER_RUNNING, NUMBER_FP32, checkpoint->weights.running, to_device));
+    return to_device ? transfer(run, BUFFER_PENDING, NUMBER_FP32, checkpoint->weights.running, true)
+                     : STATUS_OK;
+}
+
+Status model_state_write(Run *run, const Checkpoint *checkpoint) {
+    return move_model(run, checkpoint, true);
+}
+
+Status run_read_checkpoint(Run *run, Checkpoint *checkpoint) {
+    TRY(allocate_checkpoint(run, checkpoint));
+    TRY(run_pause(run));
+    TRY(move_model(run, checkpoint, false));
+    TRY(pipeline_read_state(&run->training, &checkpoint->state));
+    checkpoint->weights.batches_tracked =
+        run->earlier_batches + checkpoint->state.updates * run->training.plan.accumulate;
+    return STATUS_OK;
+}
+
+Status run_compare_weights(Run *run, const Checkpoint *checkpoint, uint64_t *checksum) {
+    const Weights *weights = &checkpoint->weights;
+    *checksum = hash_bytes(0, weights->values, (size_t)weights->value_count * sizeof(float));
+    int odd_rank = -1;
+    TRY(group_find_odd_rank(run->group, run->training.plan.reduce_gradients ? *checksum : 0,
+                            &odd_rank));
+    if (odd_rank < 0) {
+        return STATUS_OK;
+    }
+    return group_agree(
+        run->group, FAILURE("the weights of rank %d differ from rank 0's at step %s; suspect its "
+                            "device or its link",
+                            odd_rank, text_count(checkpoint->state.step).characters));
+}
+
+Status model_state_share_running(Run *run) {
+    size_t bytes = program_of(run)->buffers[BUFFER_RUNNING].bytes;
+    if (bytes == 0 || run->job.sync_bn_ranks == run->group->size) {
+        return STATUS_OK;
+    }
+    float *running = NULL;
+    TRY(ALLOCATE(running, bytes / sizeof(float)));
+    Status status = transfer(run, BUFFER_RUNNING, NUMBER_FP32, running, false);
+    status = status == STATUS_OK ? group_broadcast(run->group, running, bytes, 0) : status;
+    status =
+        status == STATUS_OK ? transfer(run, BUFFER_RUNNING, NUMBER_FP32, running, true) : status;
+    free(running);
+    return status;
+}
+
+static Status read_start(const Run *run, const char *path, Checkpoint *checkpoint) {
+    const Config *config = run->job.config;
+    const Graph *graph = &run->job.graph;
+    if (path != NULL) {
+        return config_blame(config, "train.resume", checkpoint_load(graph, path, checkpoint));
+    }
+    checkpoint->state.loss_scale = job_initial_loss_scale(&run->job);
+    if (config->model.weights != NULL) {
+        return config_blame(config, "model.weights",
+                            weights_load(graph, config->model.weights, &checkpoint->weights));
+    }
+    weights_initialize(graph, (uint64_t)config->train.seed, &checkpoint->weights);
+    return STATUS_OK;
+}
+
+static Status share_start(const Group *group, Checkpoint *checkpoint) {
+    Weights *weights = &checkpoint->weights;
+    size_t bytes = (size_t)weights->value_count * sizeof(float);
+    TRY(group_broadcast(group, &checkpoint->state, sizeof checkpoint->state, 0));
+    TRY(group_broadcast(group, &weights->batches_tracked, sizeof weights->batches_tracked, 0));
+    TRY(group_broadcast(group, weights->values, bytes, 0));
+    TRY(group_broadcast(group, weights->running, (size_t)weights->running_count * sizeof(float),
+                        0));
+    bytes = checkpoint->state.step > 0 ? bytes : 0; /* a fresh optimizer is all zeros */
+    TRY(group_broadcast(group, checkpoint->first_moment,
+                        checkpoint->first_moment != NULL ? bytes : 0, 0));
+    return group_broadcast(group, checkpoint->second_moment,
+                           checkpoint->second_moment != NULL ? bytes : 0, 0);
+}
+
+/* The batch, the schedule or the kind of scale may have changed since the checkpoint. */
+static void fit_state_to_job(const Run *run, StepState *state) {
+    const FinishParameters *finish = &run->training.plan.finish;
+    if (state->cursor.position > 0 &&
+        state->cursor.position > finish->sampling.sample_count - finish->sampling.global_batch) {
+        state->cursor = (Cursor){state->cursor.epoch + 1, 0};
+    }
+    state->learning_rate = schedule_rate(&finish->schedule, state->step);
+    state->loss_scale = finish->scaler.dynamic ? MAXIMUM(state->loss_scale, finish->scaler.floor)
+                                               : job_initial_loss_scale(&run->job);
+}
+
+/* Only rank 0 reads files, so the hosts need not share a file system. */
+Status model_state_load(Run *run, const char *path, Checkpoint *checkpoint) {
+    Status status = allocate_checkpoint(run, checkpoint);
+    if (status == STATUS_OK && run->group->rank == 0) {
+        status = read_start(run, path, checkpoint);
+    }
+    TRY(group_agree(run->group, status));
+    TRY(share_start(run->group, checkpoint));
+    fit_state_to_job(run, &checkpoint->state);
+    run->first_step = checkpoint->state.step;
+    run->earlier_batches = checkpoint->weights.batches_tracked -
+                           checkpoint->state.updates * run->training.plan.accumulate;
+    return STATUS_OK;
+}

@@ -1,0 +1,54 @@
+/* Keeps a device busy with steps. The host runs a few steps ahead and reads each result late, from
+ * a ring in shared memory, so it never waits inside a step. Training and evaluation each have one.
+ */
+#ifndef AMPTRAIN_TRAINER_RUN_PIPELINE_H
+#define AMPTRAIN_TRAINER_RUN_PIPELINE_H
+
+#include "trainer/run/feed.h"
+#include "trainer/run/job.h"
+
+/* Takes each finished step in order. The record's stamps follow it. */
+typedef Status (*StepSink)(void *context, const StepState *state, StepRecord *record);
+
+/* The host's side of a step in flight. */
+typedef struct Flight {
+    int64_t resumed_ns; /* of the first step after a pause; otherwise 0 */
+    int64_t seen_ns;    /* when its result appeared */
+    double enqueue_ms;
+    double loader_wait_ms;
+    HostWaits waits;
+} Flight;
+
+typedef struct Pipeline {
+    PlanSettings plan;
+    Executor executor;
+    Feed feed;
+    const Group *group;
+    StepSink sink;
+    void *context;
+
+    /* Steps, counted as StepState.step is: collected <= seen <= issued. */
+    int64_t issued;
+    int64_t seen;
+    int64_t collected;
+    bool is_paused;
+    int64_t last_seen_ns; /* the end of the step before, on each clock */
+    int64_t last_end_ns;
+    Flight flights[RESULT_SLOTS];
+    StepRecord *record;
+} Pipeline;
+
+void pipeline_close(Pipeline *pipeline); /* accepts {0} */
+
+/* These need a paused pipeline. Writing the state does not move the loader; see feed_seek(). */
+Status pipeline_write_state(Pipeline *pipeline, const StepState *state);
+Status pipeline_read_state(Pipeline *pipeline, StepState *state);
+
+Status pipeline_step(Pipeline *pipeline);
+/* Collects every step in flight. The time until the next step is charged to none. */
+Status pipeline_pause(Pipeline *pipeline);
+
+/* The ring's slot for a step; its stamps follow it. */
+const StepResult *pipeline_find_result(const Pipeline *pipeline, int64_t step);
+
+#endif

@@ -1,0 +1,117 @@
+#include "trainer/run/plan_facts.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+
+static void describe_shape(const Graph *graph, const Layer *layer, LayerFacts *facts) {
+    Label output = shape_describe(&layer->output, layer->spatial_axes);
+    if (layer->input_count == 0) {
+        TEXT_SET(facts->shape, "%s", output.characters);
+        return;
+    }
+    const Layer *input = &graph->layers[layer->inputs[0]];
+    Text text = {0};
+    text_append(&text, "%s -> %s", shape_describe(&input->output, input->spatial_axes).characters,
+                output.characters);
+    if (layer->type == LAYER_CONV || layer->type == LAYER_CONV_TRANSPOSE ||
+        layer->type == LAYER_MAXPOOL || layer->type == LAYER_AVGPOOL) {
+        for (int axis = AXIS_COUNT - layer->spatial_axes; axis < AXIS_COUNT; axis++) {
+            text_append(&text, "%s%d", axis == AXIS_COUNT - layer->spatial_axes ? ", " : "x",
+                        layer->window.kernel[axis]);
+        }
+    }
+    if (layer->groups > 1) {
+        text_append(&text, ", %d groups", layer->groups);
+    }
+    TEXT_SET(facts->shape, "%s", text_string(&text));
+    text_free(&text);
+}
+
+static void describe_layer(const Graph *graph, const PlanSettings *settings, int index,
+                           LayerFacts *facts) {
+    const Layer *layer = &graph->layers[index];
+    TEXT_SET(facts->name, "%s", layer->name);
+    TEXT_SET(facts->type, "%s", layer_type_name(layer->type));
+    describe_shape(graph, layer, facts);
+    facts->precision = plan_layer_precision(settings, layer);
+    facts->is_product = layer->type == LAYER_CONV || layer->type == LAYER_CONV_TRANSPOSE ||
+                        layer->type == LAYER_LINEAR;
+    if (facts->is_product) {
+        const Shape *input = &graph->layers[layer->inputs[0]].output;
+        int groups = MAXIMUM(layer->groups, 1);
+        facts->input_channels =
+            (layer->type == LAYER_LINEAR ? shape_elements(input) : input->channels) / groups;
+        facts->output_channels = layer->output.channels / groups;
+    }
+}
+
+static void add_fused_name(PassFacts *pass, const char *name) {
+    size_t length = strlen(pass->fused);
+    char listed[sizeof pass->fused + 4];
+    char sought[LAYER_NAME_SIZE + 4];
+    TEXT_SET(listed, ", %s,", pass->fused);
+    TEXT_SET(sought, ", %s,", name);
+    if (strstr(listed, sought) == NULL) {
+        text_format(pass->fused + length, sizeof pass->fused - length, "%s%s",
+                    length > 0 ? ", " : "", name);
+    }
+}
+
+/* Folded work counts where it runs: in its convolution's time. */
+static void add_instruction(const Graph *graph, const Program *program,
+                            const Instruction *instruction, LayerFacts *layers) {
+    const Instruction *owner = instruction;
+    if (instruction->is_folded) {
+        owner += instruction->slot == SLOT_PROLOGUE ? 1 : -1;
+    }
+    PassFacts *pass = &layers[owner->layer].passes[owner->pass];
+    double flops = operation_flops(&instruction->operation);
+    pass->flops += flops;
+    pass->bytes += operation_bytes(&instruction->operation);
+    if (instruction->is_folded) { /* the tensor between the two is not read back from memory */
+        const Instruction *reader = instruction->slot == SLOT_PROLOGUE ? owner : instruction;
+        pass->bytes -= (double)tensor_bytes(&reader->operation.operands[OPERAND_INPUT]);
+    } else if (flops > 0 || pass->engine[0] == '\0') {
+        TEXT_SET(pass->engine, "%s", instruction->info.engine);
+        pass->tensor_cores = instruction->info.tensor_cores;
+    }
+    for (int layer = instruction->layer; layer < graph->layer_count; layer++) {
+        if (layer != owner->layer && program->fused_into[layer] == instruction->layer &&
+            owner->pass != PASS_WEIGHT_GRADIENT) {
+            add_fused_name(pass, graph->layers[layer].name);
+        }
+    }
+}
+
+Status plan_facts_describe_layers(const Graph *graph, const PlanSettings *settings,
+                                  const Program *program, LayerFacts **layers) {
+    TRY(ALLOCATE(*layers, graph->layer_count));
+    for (int index = 0; index < graph->layer_count; index++) {
+        describe_layer(graph, settings, index, &(*layers)[index]);
+    }
+    for (int index = 0; index < graph->parameter_count; index++) {
+        const Parameter *parameter = &graph->parameters[index];
+        (*layers)[parameter->layer].parameters += shape_elements(&parameter->shape);
+    }
+    for (int index = 0; index < program->instructions.count; index++) {
+        const Instruction *instruction = &program->instructions.items[index];
+        if (instruction->kind == INSTRUCTION_OPERATION && instruction->layer >= 0) {
+            add_instruction(graph, program, instruction, *layers);
+        }
+    }
+    return STATUS_OK;
+}
+
+Status plan_facts_describe_buckets(const Graph *graph, const PlanSettings *settings,
+                                   const Program *program, BucketFacts **buckets) {
+    TRY(ALLOCATE(*buckets, program->bucket_count));
+    for (int index = 0; index < program->bucket_count; index++) {
+        const Bucket *bucket = &program->buckets[index];
+        (*buckets)[index] =
+            (BucketFacts){bucket->elements * (int64_t)number_size(settings->wire_type),
+                          graph->parameters[bucket->first_parameter].layer,
+                          graph->parameters[bucket->last_parameter].layer};
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,146 @@
+/* Stepping, evaluating and ending an open run. */
+#include "core/memory.h"
+#include "trainer/run/stages.h"
+
+/* Records travel about once a second, whether a step takes milliseconds or most of that second. */
+enum { GPU_BATCH_STEPS = 64, CPU_BATCH_STEPS = 4, SMOOTHED_STEPS = 20 };
+
+/* A forward overflow shows first in a batch norm's sums, which name the layer that fed it. A
+ * backward one spreads to the earlier layers, so the latest bad gradient is where it began. */
+static int find_nonfinite_layer(const Run *run, const StepState *state) {
+    const Graph *graph = &run->job.graph;
+    int found = -1;
+    for (int index = 0; state->bad_sum_end > 0 && index < graph->layer_count; index++) {
+        const Layer *layer = &graph->layers[index];
+        if (layer->type == LAYER_BATCHNORM && layer->running_offset < state->bad_sum_end) {
+            found = layer->inputs[0];
+        }
+    }
+    bool began_in_backward = state->bad_sum_end == 0 && isfinite(state->loss_sum);
+    for (int index = 0; began_in_backward && index < graph->parameter_count; index++) {
+        if (run->training.executor.program.parameter_offsets[index] < state->bad_gradient_end) {
+            found = graph->parameters[index].layer;
+        }
+    }
+    return found;
+}
+
+static void note_progress(Run *run, const StepRecord *record) {
+    RunProgress *progress = &run->progress;
+    const ScalerRule *scaler = &run->training.plan.finish.scaler;
+    if (isfinite(record->loss_sum) && record->counted > 0) {
+        bool is_first = isnan(progress->loss);
+        double weight =
+            is_first ? 1 : 1.0 / (double)MINIMUM(record->step - run->first_step, SMOOTHED_STEPS);
+        progress->loss = (is_first ? 0 : progress->loss * (1 - weight)) +
+                         weight * record->loss_sum / record->counted;
+        progress->accuracy +=
+            weight * ((double)record->correct / record->counted - progress->accuracy);
+    }
+    bool is_hopeless = record->skipped && (!scaler->dynamic || record->loss_scale <= scaler->floor);
+    progress->hopeless_steps = is_hopeless ? progress->hopeless_steps + 1 : 0;
+    progress->step = record->step;
+    progress->epoch = record->epoch;
+    progress->loss_scale = record->loss_scale;
+    progress->nonfinite_layer = record->nonfinite_layer;
+}
+
+static Status take_training_step(void *context, const StepState *state, StepRecord *record) {
+    Run *run = context;
+    record->nonfinite_layer = record->skipped ? find_nonfinite_layer(run, state) : -1;
+    note_progress(run, record);
+    return collector_add(run->collector, record);
+}
+
+Status run_start_recording(Run *run, const char *name, const char *folder) {
+    TRY(facts_open_recorder(run, name, folder));
+    run->training.sink = take_training_step;
+    run->training.context = run;
+    return group_agree(
+        run->group,
+        collector_open(run->group, run->recorder, run->training.executor.program.stamp_count,
+                       run->device->info.asynchronous ? GPU_BATCH_STEPS : CPU_BATCH_STEPS,
+                       &run->collector));
+}
+
+Status run_step(Run *run, int64_t steps) {
+    if (run->training.is_paused) { /* or the first step would be charged for a peer's pause */
+        TRY(group_barrier(run->group));
+    }
+    for (int64_t step = 0; step < steps; step++) {
+        TRY(pipeline_step(&run->training));
+    }
+    return STATUS_OK;
+}
+
+Status run_pause(Run *run) {
+    TRY(pipeline_pause(&run->training));
+    return run->collector != NULL ? collector_flush(run->collector) : STATUS_OK;
+}
+
+enum { TOTAL_COUNTED, TOTAL_CORRECT, TOTAL_LOSS, TOTAL_COUNT };
+
+static Status take_evaluation_step(void *context, const StepState *state, StepRecord *record) {
+    double *totals = context;
+    (void)record;
+    totals[TOTAL_COUNTED] += state->counted;
+    totals[TOTAL_CORRECT] += state->correct;
+    totals[TOTAL_LOSS] += state->loss_sum;
+    return STATUS_OK;
+}
+
+static Status evaluate_share(Pipeline *pipeline, double *totals) {
+    const Sampling *sampling = &pipeline->plan.input.sampling;
+    pipeline->sink = take_evaluation_step;
+    pipeline->context = totals;
+    TRY(pipeline_write_state(pipeline, &(StepState){.loss_scale = 1}));
+    TRY(feed_seek(&pipeline->feed, (Cursor){0}));
+    for (int64_t done = 0; done < sampling->sample_count; done += sampling->global_batch) {
+        TRY(pipeline_step(pipeline));
+    }
+    TRY(pipeline_pause(pipeline));
+    feed_close(&pipeline->feed);
+    return STATUS_OK;
+}
+
+Status run_evaluate(Run *run, Evaluation *evaluation) {
+    double totals[TOTAL_COUNT] = {0};
+    TRY(run_pause(run));
+    TRY(model_state_share_running(run));
+    TRY(group_agree(run->group, evaluate_share(&run->evaluation, totals)));
+    TRY(group_sum(run->group, totals, TOTAL_COUNT));
+    *evaluation = (Evaluation){.step = run->training.issued,
+                               .counted = (int64_t)totals[TOTAL_COUNTED],
+                               .correct = (int64_t)totals[TOTAL_CORRECT],
+                               .loss = totals[TOTAL_LOSS] / totals[TOTAL_COUNTED]};
+    return group_agree(run->group, run->recorder != NULL
+                                       ? recorder_add_evaluation(run->recorder, evaluation)
+                                       : STATUS_OK);
+}
+
+Status run_finish(Run *run, RunEnd end, Summary **summary) {
+    StepState state;
+    *summary = NULL;
+    TRY(run_pause(run));
+    TRY(hardware_describe_ranks(run));
+    TRY(pipeline_read_state(&run->training, &state));
+    end.ranks = run->rank_facts;
+    end.steps = state.step;
+    end.skipped_steps = state.step - state.updates;
+    end.loss_scale = state.loss_scale;
+    return group_agree(run->group, run->recorder != NULL
+                                       ? recorder_finish(run->recorder, &end, summary)
+                                       : STATUS_OK);
+}
+
+Status run_measure(const Config *config, const Group *group, const char *name, Summary **summary) {
+    Run *run = NULL;
+    *summary = NULL;
+    Status status = run_open(config, group, NULL, &run);
+    status = status == STATUS_OK ? run_start_recording(run, name, NULL) : status;
+    status = status == STATUS_OK ? run_step(run, run->job.total_steps) : status;
+    status =
+        status == STATUS_OK ? run_finish(run, (RunEnd){.status = "finished"}, summary) : status;
+    run_close(run, status);
+    return status;
+}

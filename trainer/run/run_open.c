@@ -1,0 +1,111 @@
+/* Opening and closing a run. */
+#include "core/clock.h"
+#include "core/memory.h"
+#include "trainer/run/stages.h"
+
+static Status open_job(Run *run, const Config *config) {
+    const Group *group = run->group;
+    if (config->inject.rank >= group->size) {
+        return config_blame(config, "inject.rank",
+                            BAD_INPUT("there is no rank %d among %d; they count from 0",
+                                      config->inject.rank, group->size));
+    }
+    TRY(job_open(config, group->rank, group->size, true, &run->job));
+    return hardware_open_device(run, &run->device);
+}
+
+static Status prepare_programs(Run *run) {
+    const Config *config = run->job.config;
+    Executor *training = &run->training.executor;
+    bool is_injected = config->inject.rank < 0 || config->inject.rank == run->group->rank;
+    training->launch_delay_ns = is_injected ? (int64_t)(config->inject.launch_us * 1e3) : 0;
+    training->waits_at_stamps = config->timing.sync && run->device->info.asynchronous;
+    TRY(executor_prepare(training, config->timing.detail, run->training.feed.streams));
+    if (job_evaluates(&run->job)) {
+        TRY(executor_prepare(&run->evaluation.executor, TIMING_OFF, run->evaluation.feed.streams));
+    }
+    return run->device->functions->finish_preparing(run->device);
+}
+
+static Status follow_leader(Run *run, const Group *peers) {
+    Device *device = run->device;
+    Text choices = {0};
+    Status status =
+        peers->rank == 0 ? device->functions->export_tuning(device, &choices) : STATUS_OK;
+    status = status == STATUS_OK ? group_broadcast_text(peers, &choices, 0) : status;
+    if (status == STATUS_OK && peers->rank != 0) {
+        status = device->functions->import_tuning(device, text_string(&choices));
+        status = status == STATUS_OK ? prepare_programs(run) : status;
+    }
+    text_free(&choices);
+    return status;
+}
+
+/* One rank tunes for each kind of card, so that ranks do not differ by chance. */
+static Status tune(Run *run) {
+    int64_t start_ns = clock_now_ns();
+    bool leads = run->tuning_leader == run->group->rank;
+    TRY(group_agree(run->group, leads ? prepare_programs(run) : STATUS_OK));
+    Group peers = {0};
+    TRY(group_split(run->group, run->tuning_leader, &peers));
+    TRY(group_agree(run->group, follow_leader(run, &peers)));
+    group_close(&peers);
+    run->tuning_s = clock_ms_since(start_ns) * 1e-3;
+    return STATUS_OK;
+}
+
+/* Tuning scribbles on the weights, so they go up after it. */
+static Status start_from(Run *run, const Checkpoint *start) {
+    bool is_spent = false;
+    TRY(hardware_open_comm(run));
+    TRY(tune(run));
+    TRY(group_agree(run->group, model_state_write(run, start)));
+    TRY(rehearsal_run(run, &start->state, &is_spent));
+    TRY(is_spent ? model_state_write(run, start) : STATUS_OK);
+    TRY(pipeline_write_state(&run->training, &start->state));
+    run->progress = (RunProgress){.step = start->state.step,
+                                  .epoch = start->state.cursor.epoch,
+                                  .loss = NAN,
+                                  .loss_scale = start->state.loss_scale,
+                                  .nonfinite_layer = -1};
+    bool trains = run->job.total_steps > run->first_step;
+    return group_agree(run->group,
+                       trains ? feed_seek(&run->training.feed, start->state.cursor) : STATUS_OK);
+}
+
+Status run_open(const Config *config, const Group *group, const char *checkpoint, Run **opened) {
+    TRY(ALLOCATE(*opened, 1));
+    Run *run = *opened;
+    run->group = group;
+    run->opened_ns = clock_now_ns();
+    TRY(group_agree(group, open_job(run, config)));
+    TRY(hardware_survey(run));
+    TRY(storage_open(run));
+    Checkpoint start = {0};
+    Status status = model_state_load(run, checkpoint, &start);
+    status = status == STATUS_OK ? start_from(run, &start) : status;
+    run_free_checkpoint(&start);
+    return status;
+}
+
+void run_close(Run *run, Status status) {
+    if (run == NULL || (status != STATUS_OK && !group_error_is_shared(run->group))) {
+        return;
+    }
+    char message[STATUS_MESSAGE_SIZE];
+    TEXT_SET(message, "%s", status_message());
+    if (run->device != NULL) {
+        (void)run->device->functions->synchronize(run->device, STREAM_COMPUTE);
+    }
+    collector_close(run->collector);
+    recorder_close(run->recorder);
+    pipeline_close(&run->evaluation);
+    pipeline_close(&run->training);
+    comm_close(run->comm);
+    device_close(run->device);
+    job_close(&run->job);
+    free(run->rank_facts);
+    free(run->busy_ms);
+    free(run);
+    status_set_message("%s", message);
+}

@@ -1,0 +1,30 @@
+/* The stages of opening and recording a run. Those that take no group call are local, and their
+ * errors still have to be agreed on. */
+#ifndef AMPTRAIN_TRAINER_RUN_STAGES_H
+#define AMPTRAIN_TRAINER_RUN_STAGES_H
+
+#include "trainer/run/run.h"
+
+/* hardware.c */
+Status hardware_open_device(Run *run, Device **device);
+Status hardware_survey(Run *run); /* together: who shares what, and whether the ranks match */
+Status hardware_open_comm(Run *run);
+Status hardware_describe_ranks(Run *run); /* together: fills `rank_facts` */
+
+/* storage.c: plans both programs, refuses what does not fit, and allocates. */
+Status storage_open(Run *run);
+
+/* model_state.c */
+Status model_state_load(Run *run, const char *path, Checkpoint *checkpoint); /* together */
+Status model_state_write(Run *run, const Checkpoint *checkpoint);
+Status model_state_share_running(Run *run); /* together: rank 0's running statistics for all */
+
+/* rehearsal.c. Together: runs each program once with no effect, then captures it, or measures what
+ * its spans take without launch gaps. `*is_spent` tells that the model has to be written again. */
+Status rehearsal_run(Run *run, const StepState *start, bool *is_spent);
+Status rehearsal_measure_stamps(Run *run, double *cost_ms, int64_t *device_offset_ns);
+
+/* facts.c */
+Status facts_open_recorder(Run *run, const char *name, const char *folder); /* together */
+
+#endif

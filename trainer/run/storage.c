@@ -1,0 +1,124 @@
+/* A run's memory: planned once, checked against the device, and allocated before the first step. */
+#include "core/memory.h"
+#include "trainer/run/stages.h"
+
+/* Kept free for the libraries' workspaces and NCCL's buffers. */
+static const double RESERVED_SHARE = 0.1;
+static const double MOST_RESERVED_BYTES = 1.5 * 1024 * 1024 * 1024;
+/* A set becomes resident by itself only if it leaves most of the free memory free. */
+static const double RESIDENT_SHARE = 0.5;
+
+static Status plan_pipeline(Run *run, Split split, bool streams_data, Pipeline *pipeline) {
+    program_free(&pipeline->executor.program);
+    pipeline->plan = job_plan_settings(&run->job, split, streams_data);
+    pipeline->group = run->group;
+    pipeline->executor.device = run->device;
+    return job_plan(&run->job, &pipeline->plan, &pipeline->executor.program);
+}
+
+static Status find_usable_bytes(const Run *run, double *bytes) {
+    DeviceHealth health = {0};
+    TRY(run->device->functions->read_health(run->device, &health));
+    double share = (double)health.free_bytes / run->device_sharers;
+    *bytes = share - MINIMUM(share * RESERVED_SHARE, MOST_RESERVED_BYTES);
+    return STATUS_OK;
+}
+
+static Status check_fit(const Run *run, double needed, double usable) {
+    if (needed <= usable) {
+        return STATUS_OK;
+    }
+    int largest = job_find_largest_batch(&run->job, (size_t)usable);
+    Label advice = {"not even a batch of 1 would fit"};
+    if (largest > 0) {
+        TEXT_SET(advice.characters, "the largest batch per rank that would fit is %d", largest);
+    }
+    return config_blame(
+        run->job.config, job_batch_key(&run->job),
+        BAD_INPUT("the model needs %s at a batch of %d, and %s has %s for this rank; %s",
+                  text_bytes(needed).characters, run->job.batch, run->device->info.name,
+                  text_bytes(usable).characters, advice.characters));
+}
+
+static Status choose_streaming(const Run *run, double spare_bytes, bool *streams) {
+    const Config *config = run->job.config;
+    const Dataset *dataset = &run->job.dataset;
+    double sample_bytes = (double)dataset_sample_bytes(dataset) +
+                          (double)shape_positions(&run->job.label) * sizeof(int32_t);
+    double bytes = 0;
+    bool is_in_memory = true;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        const DataSplit *part = &dataset->splits[split];
+        bytes += run->device->info.asynchronous ? (double)part->count * sample_bytes : 0;
+        is_in_memory &= part->count == 0 || (part->samples != NULL && part->labels != NULL);
+    }
+    if (config->data.resident == RESIDENT_YES && (!is_in_memory || bytes > spare_bytes)) {
+        return config_blame(config, "data.resident",
+                            BAD_INPUT("this set must be streamed: %s",
+                                      is_in_memory ? "it does not fit beside the model"
+                                                   : "its samples are read one at a time"));
+    }
+    *streams = config->data.resident == RESIDENT_NO || !is_in_memory ||
+               (config->data.resident == RESIDENT_AUTO && bytes > spare_bytes * RESIDENT_SHARE);
+    return STATUS_OK;
+}
+
+static Status plan_run(Run *run, bool *streams) {
+    double usable = 0;
+    TRY(find_usable_bytes(run, &usable));
+    TRY(plan_pipeline(run, SPLIT_TRAIN, false, &run->training));
+    double needed = (double)program_count_bytes(&run->training.executor.program);
+    TRY(check_fit(run, needed, usable));
+    return choose_streaming(run, usable - needed, streams);
+}
+
+static Status allocate_shared_buffers(Run *run) {
+    Device *device = run->device;
+    Executor *training = &run->training.executor;
+    Executor *evaluation = &run->evaluation.executor;
+    for (int buffer = 0; buffer < BUFFER_SHARED_COUNT; buffer++) {
+        size_t bytes = training->program.buffers[buffer].bytes;
+        if (bytes > 0) {
+            TRY(device->functions->allocate(device, MEMORY_DEVICE, bytes,
+                                            &training->buffers[buffer]));
+        }
+        evaluation->buffers[buffer] = training->buffers[buffer];
+    }
+    size_t bytes = MAXIMUM(training->program.arena_bytes, evaluation->program.arena_bytes);
+    TRY(device->functions->allocate(device, MEMORY_DEVICE, bytes, (void **)&training->arena));
+    evaluation->arena = training->arena;
+    return STATUS_OK;
+}
+
+static Status open_own_buffers(Run *run, Pipeline *pipeline) {
+    Device *device = run->device;
+    int workers = run->job.config->data.workers;
+    if (workers == 0) { /* a GPU's rank needs one core to launch from; a CPU's needs them all */
+        workers = device->info.asynchronous ? MAXIMUM(run->group->placement.threads - 1, 1) : 1;
+    }
+    TRY(device->functions->allocate(device, MEMORY_DEVICE, sizeof(StepState),
+                                    &pipeline->executor.buffers[BUFFER_STATE]));
+    return feed_open(&pipeline->feed, &pipeline->executor, &run->job.dataset, &pipeline->plan,
+                     workers);
+}
+
+static Status allocate_run(Run *run, bool streams) {
+    bool is_empty = run->job.dataset.splits[SPLIT_TRAIN].count == 0;
+    if (streams || is_empty) {
+        TRY(plan_pipeline(run, SPLIT_TRAIN, true, &run->training));
+    }
+    if (job_evaluates(&run->job)) {
+        TRY(plan_pipeline(run, SPLIT_TEST, streams, &run->evaluation));
+        TRY(open_own_buffers(run, &run->evaluation));
+    }
+    TRY(open_own_buffers(run, &run->training));
+    return allocate_shared_buffers(run);
+}
+
+Status storage_open(Run *run) {
+    bool streams = false;
+    TRY(group_agree(run->group, plan_run(run, &streams)));
+    double any_streams = streams; /* the ranks' stamps must mean the same */
+    TRY(group_maximum(run->group, &any_streams, 1));
+    return group_agree(run->group, allocate_run(run, any_streams > 0));
+}

@@ -1,0 +1,198 @@
+#include "trainer/run/training.h"
+
+#include <signal.h>
+
+#include "core/clock.h"
+#include "core/log.h"
+#include "trainer/run/ballot.h"
+#include "trainer/run/header.h"
+#include "trainer/run/progress.h"
+
+/* Enough that one damaged batch does not end a run whose scale is fixed. */
+enum { MOST_HOPELESS_STEPS = 10 };
+
+typedef struct Training {
+    const Config *config;
+    Run *run;
+    RunFolder *folder;
+    Ballot ballot;
+    ProgressMeter meter;
+    Wish ending; /* WISH_NONE while it goes on, and if it reaches its last step */
+    int64_t evaluated_step;
+    uint64_t checksum;
+} Training;
+
+static Status write_files(const Training *training, const Checkpoint *checkpoint, bool is_last) {
+    const Config *config = training->config;
+    const Graph *graph = &training->run->job.graph;
+    const char *folder = training->folder->path;
+    bool is_finished = is_last && training->ending == WISH_NONE;
+    if (is_finished && !config->output.save_weights) {
+        return STATUS_OK;
+    }
+    if (checkpoint->state.step > training->run->first_step) {
+        TRY(checkpoint_save(graph, checkpoint, folder, config->train.keep_checkpoints));
+    }
+    char path[PATH_SIZE];
+    TRY(files_format_path(path, "%s/model.safetensors", folder));
+    return is_last && config->output.save_weights ? weights_save(graph, &checkpoint->weights, path)
+                                                  : STATUS_OK;
+}
+
+static Status save(Training *training, bool is_last) {
+    Run *run = training->run;
+    Checkpoint checkpoint = {0};
+    Status status = run_read_checkpoint(run, &checkpoint);
+    status =
+        status == STATUS_OK ? run_compare_weights(run, &checkpoint, &training->checksum) : status;
+    if (status == STATUS_OK) {
+        status = group_agree(run->group, run->group->rank == 0
+                                             ? write_files(training, &checkpoint, is_last)
+                                             : STATUS_OK);
+    }
+    run_free_checkpoint(&checkpoint);
+    return status;
+}
+
+static Status evaluate(Training *training) {
+    Run *run = training->run;
+    Evaluation evaluation;
+    if (!job_evaluates(&run->job) || training->evaluated_step == run->training.issued) {
+        return STATUS_OK;
+    }
+    TRY(run_evaluate(run, &evaluation));
+    training->evaluated_step = evaluation.step;
+    progress_interrupt(&training->meter);
+    log_line("step %lld  test loss %.3f  test accuracy %.2f%% (%s of %s)",
+             (long long)evaluation.step, evaluation.loss,
+             100.0 * (double)evaluation.correct / (double)evaluation.counted,
+             text_count(evaluation.correct).characters, text_count(evaluation.counted).characters);
+    return STATUS_OK;
+}
+
+static Wish find_own_wish(const Training *training) {
+    double limit_ms = training->config->train.max_minutes * 60e3;
+    if (training->run->progress.hopeless_steps >= MOST_HOPELESS_STEPS) {
+        return WISH_GIVE_UP;
+    }
+    return limit_ms > 0 && clock_ms_since(training->run->opened_ns) >= limit_ms ? WISH_TIME_UP
+                                                                                : WISH_NONE;
+}
+
+static bool is_due(int64_t step, int64_t every) {
+    return every > 0 && step % every == 0;
+}
+
+static Status take_step(Training *training) {
+    const TrainConfig *train = &training->config->train;
+    Run *run = training->run;
+    Wish wish = WISH_NONE;
+    TRY(run_step(run, 1));
+    TRY(ballot_vote(&training->ballot, find_own_wish(training), &wish));
+    progress_update(&training->meter, run);
+    int64_t step = run->training.issued;
+    if (step == run->job.total_steps || wish > WISH_CHECKPOINT) {
+        training->ending = step < run->job.total_steps ? wish : WISH_NONE;
+        return STATUS_OK;
+    }
+    if (wish == WISH_CHECKPOINT || is_due(step, train->checkpoint_every)) {
+        TRY(save(training, false));
+    }
+    if (wish == WISH_CHECKPOINT) {
+        progress_interrupt(&training->meter);
+        log_line("step %lld  wrote a checkpoint, as SIGUSR1 asked", (long long)step);
+    }
+    return is_due(step, train->evaluate_every) ? evaluate(training) : STATUS_OK;
+}
+
+static Status explain_giving_up(const Training *training) {
+    const Run *run = training->run;
+    int layer = run->progress.nonfinite_layer;
+    return group_agree(
+        run->group,
+        FAILURE("%d steps in a row were not finite at the loss scale's %s of %g, first in layer "
+                "%s; lower "
+                "optimizer.lr, check the data, or give that layer fp32 with amp.layer_precision",
+                MOST_HOPELESS_STEPS,
+                run->training.plan.finish.scaler.dynamic ? "floor" : "fixed value",
+                run->progress.loss_scale,
+                layer >= 0 ? run->job.graph.layers[layer].name : "(unknown)"));
+}
+
+static Status train_to_the_end(Training *training) {
+    Run *run = training->run;
+    while (run->training.issued < run->job.total_steps && training->ending == WISH_NONE) {
+        TRY(take_step(training));
+    }
+    TRY(run_pause(run));
+    progress_update(&training->meter, run);
+    progress_interrupt(&training->meter);
+    if (training->ending == WISH_GIVE_UP || find_own_wish(training) == WISH_GIVE_UP) {
+        return explain_giving_up(training);
+    }
+    TRY(save(training, true));
+    if (training->ending != WISH_NONE) {
+        log_line("stopped after step %lld by %s; continue with output.dir=%s train.resume=auto",
+                 (long long)run->training.issued,
+                 training->ending == WISH_TIME_UP ? "train.max_minutes" : "a signal",
+                 training->folder->path);
+        return STATUS_OK;
+    }
+    return training->config->train.evaluate || run->job.total_steps == 0 ? evaluate(training)
+                                                                         : STATUS_OK;
+}
+
+/* Closes the records whichever way the steps ended, as long as all ranks know how. */
+static Status finish(Training *training, Status status, Summary **summary) {
+    if (status != STATUS_OK && !group_error_is_shared(training->run->group)) {
+        return status;
+    }
+    char reason[STATUS_MESSAGE_SIZE];
+    RunEnd end = {.status = "finished", .weight_checksum = training->checksum};
+    if (status != STATUS_OK || training->ending != WISH_NONE) {
+        TEXT_SET(reason, "%s",
+                 status != STATUS_OK                ? status_message()
+                 : training->ending == WISH_TIME_UP ? "train.max_minutes"
+                                                    : "a signal");
+        end.status = status != STATUS_OK ? "failed" : "stopped";
+        end.reason = reason;
+    }
+    ballot_close(&training->ballot);
+    Status finished = run_finish(training->run, end, summary);
+    if (status != STATUS_OK) { /* the first error is the one to tell */
+        status_set_message("%s", reason);
+        return group_agree(training->run->group, status);
+    }
+    return finished;
+}
+
+static Status start(Training *training, const Group *group) {
+    const Config *config = training->config;
+    RunFolder *folder = training->folder;
+    bool is_first = group->rank == 0;
+    TRY(group_agree(group, is_first ? folder_choose(config, folder) : STATUS_OK));
+    TRY(run_open(config, group, folder->checkpoint[0] != '\0' ? folder->checkpoint : NULL,
+                 &training->run));
+    TRY(group_agree(group, is_first ? folder_create(config, folder) : STATUS_OK));
+    TRY(run_start_recording(training->run, config->name, folder->path));
+    TRY(ballot_open(group, &training->ballot));
+    header_print(training->run, folder->path);
+    training->meter = progress_start(training->run);
+    return STATUS_OK;
+}
+
+Status training_run(const Config *config, const Group *group, RunFolder *folder,
+                    Summary **summary) {
+    Training training = {.config = config, .folder = folder, .evaluated_step = -1};
+    *summary = NULL;
+    folder->path[0] = folder->checkpoint[0] = '\0';
+    (void)signal(SIGUSR1, SIG_IGN); /* before the first step there is nothing to save */
+    Status status = start(&training, group);
+    if (status == STATUS_OK) {
+        status = train_to_the_end(&training);
+        progress_interrupt(&training.meter);
+        status = finish(&training, status, summary);
+    }
+    run_close(training.run, status);
+    return status;
+}

@@ -1,0 +1,6 @@
+#ifndef AMPTRAIN_TRAINER_VERSION_H
+#define AMPTRAIN_TRAINER_VERSION_H
+
+const char *amptrain_version(void);
+
+#endif
