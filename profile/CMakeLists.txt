@@ -4,3 +4,12 @@ add_library(amptrain_profile
   history.c json.c recorder.c records.c schema.c statistics.c step_row.c steps_file.c summary.c
   summary_json.c summary_load.c summary_tables.c summary_text.c tally.c tensorboard.c trace.c wrap.c)
 target_link_libraries(amptrain_profile PUBLIC amptrain_core amptrain::jansson)
+
+set(page_scripts main.js)
+list(TRANSFORM page_scripts PREPEND page/ OUTPUT_VARIABLE page_files)
+list(JOIN page_scripts "," page_scripts)
+add_custom_command(OUTPUT report_page.c
+  COMMAND "${CMAKE_COMMAND}" "-DSCRIPTS=${page_scripts}" -DOUTPUT=report_page.c
+          -P "${CMAKE_CURRENT_SOURCE_DIR}/page/embed.cmake"
+  DEPENDS page/embed.cmake page/page.html page/page.css ${page_files} VERBATIM)
+target_sources(amptrain_profile PRIVATE report.c "${CMAKE_CURRENT_BINARY_DIR}/report_page.c")

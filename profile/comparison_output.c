@@ -2,6 +2,7 @@
 #include "core/memory.h"
 #include "profile/comparison.h"
 #include "profile/fields.h"
+#include "profile/report_page.h"
 #include "profile/wrap.h"
 
 enum { MOST_LAYERS = 12 };
@@ -125,12 +126,15 @@ static json_t *write_run(const Summary *summary) {
                      json_from_text(summary->facts.injected));
 }
 
-Status comparison_to_json(const Comparison *comparison, Text *json) {
+json_t *json_from_comparison(const Comparison *comparison) {
     json_t *root = json_pack("{si so so}", "schema", SUMMARY_SCHEMA, "before",
                              write_run(comparison->before), "after", write_run(comparison->after));
     root = fields_write(comparison_fields, comparison, root);
     root = json_with_member(root, "phases", write_changes(comparison->phases, PHASE_COUNT + 1));
-    root = json_with_member(root, "layers",
+    return json_with_member(root, "layers",
                             write_changes(comparison->layers, comparison->layer_count));
-    return json_write_document(root, json);
+}
+
+Status comparison_to_json(const Comparison *comparison, Text *json) {
+    return json_write_document(json_from_comparison(comparison), json);
 }

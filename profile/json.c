@@ -52,6 +52,18 @@ json_t *json_from_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+json_t *json_from_lines(const char *text) {
+    json_t *lines = json_array();
+    while (text != NULL && *text != '\0') {
+        size_t length = strcspn(text, "\n");
+        char *line = strndup(text, length);
+        lines = json_with_item(lines, line != NULL ? json_from_text(line) : NULL);
+        free(line);
+        text += length + (text[length] != '\0');
+    }
+    return lines;
+}
+
 json_t *json_with_member(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) != 0) {
         json_decref(object);
@@ -74,18 +86,22 @@ static int append_piece(const char *piece, size_t size, void *text) {
 }
 
 static Status write_value(json_t *value, size_t flags, Text *text) {
-    flags |= JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
+    flags |= JSON_ENCODE_ANY;
     bool written = value != NULL && json_dump_callback(value, append_piece, text, flags) == 0;
     json_decref(value);
     return written ? text_check(text) : FAILURE("out of memory while writing JSON");
 }
 
 Status json_write_document(json_t *root, Text *text) {
-    TRY(write_value(root, JSON_INDENT(1), text));
+    TRY(write_value(root, JSON_INDENT(1) | JSON_REAL_PRECISION(12), text));
     text_append(text, "\n");
     return text_check(text);
 }
 
 Status json_write_compact(json_t *value, Text *text) {
-    return write_value(value, JSON_COMPACT, text);
+    return write_value(value, JSON_COMPACT | JSON_REAL_PRECISION(12), text);
+}
+
+Status json_write_rounded(json_t *value, Text *text) {
+    return write_value(value, JSON_COMPACT | JSON_REAL_PRECISION(8), text);
 }

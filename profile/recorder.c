@@ -8,6 +8,7 @@
 #include "core/memory.h"
 #include "profile/breakdown.h"
 #include "profile/history.h"
+#include "profile/report.h"
 #include "profile/steps_file.h"
 #include "profile/summary_build.h"
 #include "profile/tally.h"
@@ -251,11 +252,18 @@ Status recorder_add_evaluation(Recorder *recorder, const Evaluation *evaluation)
     return write_snapshot(recorder);
 }
 
+static Status write_results(const Recorder *recorder, const Summary *summary) {
+    TRY(write_summary(recorder, summary));
+    char path[PATH_SIZE];
+    TRY(files_format_path(path, "%s/" REPORT_FILE, recorder->folder));
+    return report_write_run(path, summary);
+}
+
 Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary) {
     *summary = NULL;
     Status status = summarize(recorder, end, summary);
     if (status == STATUS_OK && recorder->folder[0] != '\0') {
-        status = write_summary(recorder, *summary);
+        status = write_results(recorder, *summary);
     }
     if (status == STATUS_OK && recorder->trace != NULL) {
         status = end_trace(recorder);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/memory.h"
+#include "profile/report_page.h"
 #include "profile/schema.h"
 #include "profile/summary_build.h"
 
@@ -36,7 +37,7 @@ static json_t *write_rank(const Summary *summary, int rank) {
     /* clang-format on */
 }
 
-Status summary_to_json(const Summary *summary, Text *json) {
+json_t *json_from_summary(const Summary *summary) {
     const RunFacts *facts = &summary->facts;
     char checksum[17];
     TEXT_SET(checksum, "%016" PRIx64, summary->weight_checksum);
@@ -56,7 +57,11 @@ Status summary_to_json(const Summary *summary, Text *json) {
         ranks = json_with_item(ranks, write_rank(summary, rank));
     }
     root = json_with_member(root, "ranks", ranks);
-    return json_write_document(fields_write(schema_details, summary, root), json);
+    return fields_write(schema_details, summary, root);
+}
+
+Status summary_to_json(const Summary *summary, Text *json) {
+    return json_write_document(json_from_summary(summary), json);
 }
 
 static Status read_series(const json_t *rank, const char *key, int count, double *values) {
