@@ -13,4 +13,4 @@ else()
 endif()
 
 add_library(amptrain_device ceilings.c device.c)
-target_link_libraries(amptrain_device PUBLIC amptrain_core PRIVATE amptrain_cpu amptrain_cuda)
+target_link_libraries(amptrain_device PUBLIC amptrain_core amptrain_cpu amptrain_cuda)
