@@ -1,0 +1,111 @@
+"""amptrain's zoo in PyTorch: torchvision's own models, and the two families that it lacks."""
+
+import torch
+import torchvision
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.models.resnet import BasicBlock
+
+CIFAR_DEPTHS = {f"resnet{6 * blocks + 2}": blocks for blocks in (3, 5, 7, 9, 18)}
+
+
+class PaddedShortcut(nn.Module):
+    """He et al.'s shortcut without parameters: subsample, and add channels of zeros."""
+
+    def __init__(self, added: int, stride: int) -> None:
+        super().__init__()
+        self.before = added // 2
+        self.after = added - self.before
+        self.stride = stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        axes = x.dim() - 2
+        kept = x[(...,) + (slice(None, None, self.stride),) * axes]
+        return functional.pad(kept, (0, 0) * axes + (self.before, self.after))
+
+
+def build_stage(width: int, stride: int, blocks: int, shortcut: str) -> nn.Module:
+    channels = width // stride
+    downsample = None
+    if stride > 1 and shortcut == "pad":
+        downsample = PaddedShortcut(width - channels, stride)
+    elif stride > 1:
+        projection = nn.Conv2d(channels, width, 1, stride, bias=False)
+        downsample = nn.Sequential(projection, nn.BatchNorm2d(width))
+    rest = [BasicBlock(width, width) for _ in range(blocks - 1)]
+    return nn.Sequential(BasicBlock(channels, width, stride, downsample), *rest)
+
+
+class CifarResNet(nn.Module):
+    def __init__(self, blocks: int, classes: int, shortcut: str) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm2d(16)
+        self.layer1 = build_stage(16, 1, blocks, shortcut)
+        self.layer2 = build_stage(32, 2, blocks, shortcut)
+        self.layer3 = build_stage(64, 2, blocks, shortcut)
+        self.fc = nn.Linear(64, classes)
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.relu(self.bn1(self.conv1(x)), inplace=True)
+        x = self.layer3(self.layer2(self.layer1(x)))
+        return self.fc(functional.adaptive_avg_pool2d(x, 1).flatten(1))
+
+
+class UNetLevel(nn.Module):
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv3d(channels, width, 3, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm3d(width)
+        self.conv2 = nn.Conv3d(width, width, 3, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm3d(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()
+
+
+class UNetDecoder(UNetLevel):
+    def __init__(self, width: int) -> None:
+        super().__init__(2 * width, width)
+        self.up = nn.ConvTranspose3d(2 * width, width, 2, 2)
+
+    def join(self, skip: Tensor, below: Tensor) -> Tensor:
+        return self(torch.cat([skip, self.up(below)], 1))
+
+
+class UNet3d(nn.Module):
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.encoder1 = UNetLevel(channels, 16)
+        self.encoder2 = UNetLevel(16, 32)
+        self.encoder3 = UNetLevel(32, 64)
+        self.bottom = UNetLevel(64, 128)
+        self.decoder3 = UNetDecoder(64)
+        self.decoder2 = UNetDecoder(32)
+        self.decoder1 = UNetDecoder(16)
+        self.head = nn.Conv3d(16, classes, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for encoder in (self.encoder1, self.encoder2, self.encoder3):
+            skips.append(encoder(x))
+            x = functional.max_pool3d(skips[-1], 2)
+        x = self.bottom(x)
+        for decoder in (self.decoder3, self.decoder2, self.decoder1):
+            x = decoder.join(skips.pop(), x)
+        return self.head(x)
+
+
+def build_network(
+    name: str, classes: int, shortcut: str = "pad", dropout: float = 0.5
+) -> nn.Module:
+    """The zoo's model of that name, for three input channels."""
+    if name in CIFAR_DEPTHS:
+        return CifarResNet(CIFAR_DEPTHS[name], classes, shortcut)
+    if name == "unet3d":
+        return UNet3d(3, classes)
+    options = {"dropout": dropout} if name.startswith("vgg") else {}
+    return torchvision.models.get_model(name, num_classes=classes, **options)
