@@ -21,6 +21,10 @@ static const Command commands[] = {
      "train, and report where each rank's time went; `train` may be left out"},
     {"plan", command_plan, "CONFIG [key=value ...] [--ranks N] [--json]",
      "layers, shapes, FLOPs, memory and buckets; needs no GPU and no data"},
+    {"report", command_report, "RUN_DIR",
+     "a run's tables, findings and report.html again, from its folder alone"},
+    {"compare", command_compare, "RUN_A RUN_B [--json] [--html FILE]",
+     "which settings differ between two runs, and where the time went"},
 };
 
 static Status print_help(const Group *world) {

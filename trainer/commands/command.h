@@ -28,5 +28,7 @@ Status command_print(const Group *world, Text *text);
 /* A command's errors must come out of group_agree(), or main ends the whole job at once. */
 Status command_train(const Group *world, Arguments *arguments);
 Status command_plan(const Group *world, Arguments *arguments);
+Status command_report(const Group *world, Arguments *arguments);
+Status command_compare(const Group *world, Arguments *arguments);
 
 #endif
