@@ -5,7 +5,7 @@ add_library(amptrain_profile
   summary_json.c summary_load.c summary_tables.c summary_text.c tally.c tensorboard.c trace.c wrap.c)
 target_link_libraries(amptrain_profile PUBLIC amptrain_core amptrain::jansson)
 
-set(page_scripts main.js)
+set(page_scripts elements.js charts.js ranks.js run.js studies.js main.js)
 list(TRANSFORM page_scripts PREPEND page/ OUTPUT_VARIABLE page_files)
 list(JOIN page_scripts "," page_scripts)
 add_custom_command(OUTPUT report_page.c

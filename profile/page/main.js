@@ -1,1 +1,5 @@
-document.querySelector("main").textContent = document.getElementById("data").textContent;
+// Draws the page that the embedded data asks for.
+
+const PAGES = { run: runPage, comparison: comparisonPage, variants: variantsPage, scaling: scalingPage };
+const data = JSON.parse(document.getElementById("data").textContent);
+fill(document.querySelector("main"), {}, PAGES[data.kind](data));

@@ -1,0 +1,125 @@
+// The page of one run: the verdict, then the evidence, then what the run was.
+
+function describeRun({ facts }) {
+  return `${facts.model} on ${facts.data} in ${facts.precision} · ${plural(facts.world_size, "rank")} on ` +
+    `${facts.ranks[0].device_name || facts.device} · batch ${count(facts.batch_per_rank)} a rank, ${count(facts.global_batch)} in all`;
+}
+
+// What a reader must know before trusting the figures. `owner` tells several runs apart.
+function caveats(run, owner = "") {
+  const where = `at step ${count(run.steps)} of ${count(run.facts.total_steps)}`;
+  const say = (label, text) => notice(label, owner ? `${owner}: ${text}` : text);
+  return [
+    run.facts.injected && say("Injected.", run.facts.injected),
+    run.status === "running" && say("Unfinished.", `The run died or is still going, ${where}.`),
+    !["running", "finished"].includes(run.status) && say("Unfinished.", `The run ${run.status} ${where}${run.reason ? `: ${run.reason}` : ""}.`),
+    run.includes_warmup && say("Warm-up only.", "No later steps ran, so these times can mislead."),
+    run.host_is_estimate && say("Estimate.", "The host phase is what each phase took beyond a replay of its work.")];
+}
+
+function findingCards(run) {
+  if (run.measured_steps === 0) {
+    return verdict("", "No training steps were timed.");
+  }
+  if (run.findings.length === 0) {
+    return run.facts.spans.length > 0 ? verdict("good", "Nothing stands out.")
+      : verdict("", "Phases were not timed.", soft("timing.detail=phase shows where the time goes."));
+  }
+  return run.findings.map((finding, place) => {
+    const cost = html("span", { class: "cause" },
+      `${finding.cause} · ${figure(finding.cost_ms)} ms a step (${percent(finding.cost_ms / run.step_ms)})`);
+    const detail = [soft(finding.evidence), html("p", {}, html("b", {}, "Next: "), finding.next_step)];
+    return place === 0 ? verdict("alarm", finding.text, html("p", {}, cost), detail)
+      : html("details", { class: "verdict" }, html("summary", {}, cost, " ", finding.text), detail);
+  });
+}
+
+function keyFigures(run) {
+  const step = run.overall.step_ms;
+  const timed = run.measured_steps > 0;
+  return figures([
+    timed && [`${figure(step.mean)} ms`, `a step, ±${figure(step.noise)}; p95 ${figure(step.tail)}`],
+    timed && [count(run.samples_per_s), "samples/s"],
+    timed && [figure(run.train_loss), `training loss at step ${count(run.steps)}`],
+    run.evaluations.length > 0 && [`${figure(100 * run.val_accuracy)}%`, "validation accuracy"],
+    timed && run.facts.spans.length > 0 && [percent(run.timing_overhead_ms / step.mean), "timing overhead (estimate)"]]);
+}
+
+function layerSection(run) {
+  const { facts } = run;
+  const rows = facts.layers.flatMap((layer, index) => Object.entries(run.layers[index].passes)
+    .map(([pass, time]) => ({ index, layer, pass, ...time, ...layer.passes[pass] }))).filter((row) => row.ms > 0);
+  if (rows.length === 0) {
+    return section("Layers", soft("timing.detail=layer times each layer's forward, input gradient and weight gradient."));
+  }
+  const hasPeaks = facts.peak_gigabytes_per_s > 0;
+  const ofPeak = (row) => Math.max(row.gigabytes_per_s / facts.peak_gigabytes_per_s,
+    row.tflops / (facts.peak_tflops[row.layer.precision].measured || Infinity));
+  return section("Layers",
+    soft("Click a column to sort by it.", hasPeaks && ` This device reaches ${figure(facts.peak_tflops[facts.precision].measured)} ` +
+      `TFLOP/s in ${facts.precision} and ${figure(facts.peak_gigabytes_per_s)} GB/s; "of peak" is the nearer of the two.`),
+    table([["#", (row) => row.index, count], ["layer", (row) => row.layer.name], ["pass", (row) => row.pass],
+      ["ms", (row) => row.ms, figure], ["of step", (row) => row.ms / run.step_ms, percent],
+      ["TFLOP/s", (row) => row.tflops, figure], ["GB/s", (row) => row.gigabytes_per_s, figure],
+      hasPeaks && ["of peak", ofPeak, percent], ["type", (row) => row.layer.precision],
+      facts.has_tensor_cores && ["tensor cores", (row) => (row.tensor_cores ? "yes" : row.layer.is_product ? "no" : "")],
+      ["shape", (row) => row.layer.shape], ["engine", (row) => row.engine + (row.fused && `; with ${row.fused}`)]], rows, "ms"));
+}
+
+function communicationSection(run) {
+  const { facts, overall } = run;
+  const rows = run.buckets.map((bucket, index) => ({ index, ...bucket, ...facts.buckets[index] }));
+  const name = (layer) => facts.layers[layer]?.name ?? "";
+  const time = (title, key) => [`${title}, ms`, (row) => row[key], figure];
+  return run.world_size > 1 && overall.allreduce_total_ms.mean > 0 && section("Communication",
+    soft(`${bytes(run.allreduce_bytes)} of ${facts.wire_type} gradients a step over ${facts.ranks[0].transport}: ` +
+      `${figure(run.allreduce_hidden_ms)} ms hidden behind backward, ${figure(overall.phase_ms.allreduce.mean)} exposed, ` +
+      `${figure(overall.allreduce_wait_ms.mean)} waiting.`,
+    run.syncbn_count > 0 && ` Batch norm makes ${plural(run.syncbn_count, "collective")} a step, ${figure(1000 * run.syncbn_latency_ms)} µs each.`),
+    table([["bucket", (row) => row.index, count], ["size", (row) => row.bytes, bytes], time("ready at", "ready_ms"),
+      time("hidden", "hidden_ms"), time("exposed", "exposed_ms"), time("waiting", "wait_ms"),
+      ["bus GB/s", (row) => row.bus_gigabytes_per_s, figure],
+      ["layers", (row) => `${name(row.first_layer)} to ${name(row.last_layer)}`]], rows));
+}
+
+function trainingSection(run) {
+  const line = (points, key, more) => ({ points: points.map((point) => [point.step, point[key]]), colour: "accent", ...more });
+  const dots = { colour: "allreduce", hasDots: true };
+  const last = run.overflows.at(-1);
+  const layer = run.facts.layers[last?.layer];
+  return section("Loss and loss scale",
+    soft(`${plural(run.skipped_steps, "step")} skipped for overflow`,
+      last && `; the last was step ${count(last.step)}`, layer && `, first non-finite in ${layer.name}`, "."),
+    columns(
+      html("div", {}, linePlot({ label: "step" }, { label: "loss" }, [line(run.points, "loss"), line(run.evaluations, "loss", dots)]),
+        legend([["training", "accent"], run.evaluations.length > 0 && ["validation", "allreduce"]])),
+      html("div", {}, linePlot({ label: "step" }, { label: "loss scale", isLog: true },
+        [line(run.points, "loss_scale"), line(run.overflows, "loss_scale", { ...dots, width: 0 })]),
+      last && legend([["overflow", "allreduce"]]))));
+}
+
+function surroundingsSection({ facts, warmup }) {
+  const distinct = (key) => [...new Set(facts.ranks.map((rank) => rank[key]).filter(Boolean))].join(" | ");
+  const any = (key) => facts.ranks.some((rank) => rank[key]);
+  const ranks = facts.ranks.map((rank, index) => ({ index, ...rank }));
+  return section("Surroundings and settings",
+    soft(`amptrain ${facts.version}; ${distinct("versions")}. ${count(facts.parameters)} parameters. Set-up took ${facts.setup_s.toFixed(1)} s ` +
+      `(${facts.tuning_s.toFixed(1)} s tuning), then ${plural(warmup.steps, "warm-up step")} took ${figure(warmup.total_ms)} ms.`,
+    facts.first_step > 0 && ` The run resumed after step ${count(facts.first_step)}; the times are this launch's.`,
+    facts.eager_reason && ` The step is not one graph: ${facts.eager_reason}.`),
+    any("comm_settings") && soft(distinct("comm_settings")),
+    table([["rank", (rank) => rank.index, count], ["host name", (rank) => rank.hostname],
+      ["device", (rank) => rank.device_name + (facts.device === "cuda" ? ` #${rank.device_index}` : "") + (rank.shares_device ? " (shared)" : "")],
+      ["cores", (rank) => rank.cores + (rank.shares_cores ? " (shared)" : "")], ["threads", (rank) => rank.threads, count],
+      any("clock_mhz") && ["MHz", (rank) => rank.clock_mhz, count], any("throttle_reasons") && ["throttled", (rank) => rank.throttle_reasons],
+      ["peak memory", (rank) => rank.peak_memory_bytes, bytes], ["transport", (rank) => rank.transport]], ranks),
+    folded(`All ${plural(facts.settings.length, "setting")}`,
+      table([["key", (setting) => setting.key], ["value", (setting) => setting.value]], facts.settings)));
+}
+
+function runPage({ run }) {
+  return [heading(run.facts.name, describeRun(run)), caveats(run), findingCards(run), keyFigures(run),
+    run.measured_steps > 0 && [rankSection(run), timelineSection(run), historySection(run),
+      layerSection(run), communicationSection(run), trainingSection(run)],
+    surroundingsSection(run)];
+}
