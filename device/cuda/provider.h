@@ -43,6 +43,7 @@ extern const Provider PROVIDER_CUBLASLT;
 extern const Provider PROVIDER_CUBLASLT_1X1;
 extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
+extern const Provider PROVIDER_DIRECT;
 extern const Provider PROVIDER_STEM;
 
 struct Search {
