@@ -1,0 +1,163 @@
+/* The number of ranks must not change what is learned, or what evaluation counts. */
+#include "tests/run/checks.h"
+
+#define EVALUATED " train.evaluate=true "
+#define SMALL_BUCKETS " comm.bucket_mib=0.001 "
+
+static void any_rank_count_gives_the_same_weights_and_statistics(void) {
+    int counts[TRIAL_MAX_RANKS];
+    for (int i = trials_list_rank_counts(counts) - 1; i >= 0; i--) {
+        Trial trial = {.ranks = counts[i], .settings = EVALUATED};
+        expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP32_TOLERANCE);
+        assert_true(trial_run(trial)->same_statistics);
+    }
+}
+
+static void expect_same_evaluation(Trial trial, const Evaluation *reference, int64_t counted) {
+    const Evaluation *actual = &trial_run(trial)->evaluation;
+    assert_int_equal(reference->counted, counted);
+    assert_int_equal(actual->counted, counted);
+    assert_int_equal(actual->correct, reference->correct);
+    expect_between(fabs(actual->loss / reference->loss - 1), 0, FP32_TOLERANCE,
+                   "the test loss at %d rank(s) with \"%s\"", trial.ranks, trial.settings);
+}
+
+/* The count is prime, so the last batch leaves one rank a few samples and others none. */
+static void evaluation_counts_each_sample_once_at_any_rank_count(void) {
+    const Evaluation *alone = &TRAIN(.settings = EVALUATED)->evaluation;
+    assert_in_range(alone->correct, 1, NETWORK_TEST_SAMPLES - 1);
+    int counts[TRIAL_MAX_RANKS];
+    for (int i = trials_list_rank_counts(counts) - 1; i >= 0; i--) {
+        expect_same_evaluation((Trial){.ranks = counts[i], .settings = EVALUATED}, alone,
+                               NETWORK_TEST_SAMPLES);
+    }
+}
+
+static void evaluation_does_not_depend_on_padding(void) {
+    const Outcome *padded = TRAIN(.settings = EVALUATED, .save = "trained");
+    expect_same_evaluation(
+        (Trial){.settings = EVALUATED "data.global_batch=101", .resume = "trained"},
+        &padded->evaluation, NETWORK_TEST_SAMPLES);
+}
+
+static void labels_per_position_train_and_count_alike_on_three_ranks(void) {
+    const Outcome *alone = TRAIN(.network = NETWORK_VOLUME, .settings = EVALUATED);
+    Trial trial = {.network = NETWORK_VOLUME, .ranks = 3, .settings = EVALUATED};
+    expect_trial_close(trial, alone, FP32_TOLERANCE);
+    expect_same_evaluation(trial, &alone->evaluation,
+                           (int64_t)NETWORK_TEST_SAMPLES * NETWORK_VOLUME_POSITIONS);
+}
+
+static void streamed_data_equals_resident_data_on_three_ranks(void) {
+    const Outcome *resident = TRAIN(.settings = EVALUATED);
+    Trial trial = {.ranks = 3, .settings = EVALUATED "data.resident=false"};
+    expect_trial_close(trial, resident, FP32_TOLERANCE);
+    expect_same_evaluation(trial, &resident->evaluation, NETWORK_TEST_SAMPLES);
+    assert_true(trial_run(trial)->summary->facts.streams_data);
+}
+
+static void small_buckets_beside_batch_norm_change_nothing(void) {
+    int counts[TRIAL_MAX_RANKS];
+    int count = trials_list_rank_counts(counts);
+    for (int i = trials_are_costly() ? count - 1 : 0; i < count; i++) {
+        Trial trial = {.ranks = counts[i], .settings = SMALL_BUCKETS};
+        expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP32_TOLERANCE);
+        assert_true(trial_run(trial)->summary->facts.bucket_count >= 4);
+    }
+}
+
+static void a_step_of_resnet20_in_many_buckets_equals_one_rank(void) {
+    Trial trial = {.network = NETWORK_RESNET20,
+                   .ranks = MINIMUM(trials_most_ranks(), 4),
+                   .settings = "comm.bucket_mib=0.05"};
+    expect_trial_close(trial, TRAIN(.network = NETWORK_RESNET20), KINKED_TOLERANCE);
+    assert_true(trial_run(trial)->summary->facts.bucket_count >= 10);
+}
+
+static void local_batch_norm_gives_other_weights(void) {
+    const Outcome *local = TRAIN(.ranks = 2, .settings = "model.sync_bn=false");
+    expect_between(measure_weight_distance(local, TRAIN(.settings = EVALUATED)),
+                   100 * FP32_TOLERANCE, 1, "weights with local statistics");
+    assert_true(local->same_weights);
+    assert_false(local->same_statistics);
+}
+
+static void a_batch_norm_group_acts_as_one_larger_rank(void) {
+    expect_trial_close((Trial){.ranks = 4, .settings = "model.sync_bn_ranks=2"},
+                       TRAIN(.ranks = 2, .settings = "model.sync_bn=false"), FP32_TOLERANCE);
+}
+
+static void fp16_ranks_hold_identical_weights(void) {
+    int counts[TRIAL_MAX_RANKS];
+    int count = trials_list_rank_counts(counts);
+    for (int i = trials_are_costly() ? count - 1 : 0; i < count; i++) {
+        Trial trial = {.ranks = counts[i], .settings = FP16 SMALL_BUCKETS};
+        expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP16_TOLERANCE);
+        assert_true(trial_run(trial)->same_statistics);
+    }
+}
+
+/* Three ranks, because dividing by a power of two is exact wherever it is done. A dynamic scale
+ * with matching types folds the division into the scale; every other row packs. */
+static void every_way_onto_the_wire_gives_the_mean_gradient(void) {
+    static const struct {
+        Trial trial;
+        double tolerance;
+    } rows[] = {
+        {{.settings = "amp.loss_scale=dynamic"}, FP32_TOLERANCE},
+        {{.settings = "comm.overlap=false" SMALL_BUCKETS}, FP32_TOLERANCE},
+        {{.settings = "exec.side_stream=false amp.overflow_check=per_tensor" SMALL_BUCKETS},
+         FP32_TOLERANCE},
+        {{.settings = "timing.detail=layer timing.sync=true" SMALL_BUCKETS}, FP32_TOLERANCE},
+        {{.settings = "comm.dtype=fp16 amp.loss_scale=1024"}, FP16_TOLERANCE},
+        {{.settings = "comm.dtype=bf16"}, BF16_TOLERANCE},
+        {{.settings = FP16 "amp.loss_scale=1024"}, FP16_TOLERANCE},
+        {{.settings = FP16 "comm.dtype=fp32"}, FP16_TOLERANCE},
+        {{.settings = FP16 "amp.level=O1"}, FP16_TOLERANCE},
+        {{.settings = "amp.precision=bf16"}, BF16_TOLERANCE}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Trial trial = rows[i].trial;
+        trial.ranks = 3;
+        expect_trial_close(trial, TRAIN(.settings = EVALUATED), rows[i].tolerance);
+    }
+}
+
+static void clipping_sees_the_mean_gradient(void) {
+    const Outcome *alone = TRAIN(.settings = "optimizer.clip_norm=0.2");
+    expect_between(measure_weight_distance(alone, TRAIN(.settings = EVALUATED)), 0.1, 1,
+                   "the effect of clipping");
+    expect_trial_close(
+        (Trial){.ranks = 3, .settings = "optimizer.clip_norm=0.2 amp.loss_scale=dynamic"}, alone,
+        FP32_TOLERANCE);
+}
+
+static void accumulation_on_two_ranks_equals_the_larger_batch(void) {
+    expect_trial_close((Trial){.network = NETWORK_NO_NORM,
+                               .ranks = 2,
+                               .settings = "train.accumulate=3" SMALL_BUCKETS},
+                       TRAIN(.network = NETWORK_NO_NORM), FP32_TOLERANCE);
+}
+
+/* The running statistics differ: each pass moves them. */
+static void accumulated_passes_normalize_as_separate_ranks_do(void) {
+    expect_between(measure_weight_distance(TRAIN(.settings = "train.accumulate=2"),
+                                           TRAIN(.ranks = 2, .settings = "model.sync_bn=false")),
+                   0, FP32_TOLERANCE, "two passes against two ranks");
+}
+
+const Test rank_tests[] = {
+    TEST(any_rank_count_gives_the_same_weights_and_statistics, RANKS_ESSENTIAL),
+    TEST(evaluation_counts_each_sample_once_at_any_rank_count, RANKS_ESSENTIAL),
+    TEST(evaluation_does_not_depend_on_padding, ONE_RANK),
+    TEST(labels_per_position_train_and_count_alike_on_three_ranks, RANKS),
+    TEST(streamed_data_equals_resident_data_on_three_ranks, RANKS),
+    TEST(small_buckets_beside_batch_norm_change_nothing, RANKS_ESSENTIAL),
+    TEST(a_step_of_resnet20_in_many_buckets_equals_one_rank, RANKS),
+    TEST(local_batch_norm_gives_other_weights, RANKS_ESSENTIAL),
+    TEST(a_batch_norm_group_acts_as_one_larger_rank, RANKS_ESSENTIAL),
+    TEST(fp16_ranks_hold_identical_weights, RANKS_ESSENTIAL),
+    TEST(every_way_onto_the_wire_gives_the_mean_gradient, RANKS),
+    TEST(clipping_sees_the_mean_gradient, RANKS),
+    TEST(accumulation_on_two_ranks_equals_the_larger_batch, RANKS),
+    TEST(accumulated_passes_normalize_as_separate_ranks_do, RANKS),
+    {0}};
