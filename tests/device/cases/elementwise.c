@@ -13,7 +13,7 @@ static const Shape other_shapes[] = {
 
 /* Many thread blocks, each with several passes. */
 static const Shape large_shapes[] = {{7, 3, {1, 61, 67}}, {9, 16, {1, 32, 33}}};
-static const Shape huge_shape = {37, 64, {1, 31, 32}};
+static const Shape huge_shapes[] = {{37, 64, {1, 31, 32}}, {3, 520, {1, 52, 53}}};
 
 static void run_on_shapes(Suite *suite, Row row, const Shape *shapes, int count, unsigned cover) {
     row.cover = cover;
@@ -35,7 +35,7 @@ void cases_run_on_shapes(Suite *suite, Builder *build, OperationKind kind, const
     run_on_shapes(suite, row, large_shapes, COUNT_OF(large_shapes),
                   COVER_FP16 | COVER_ONE_MORE | COVER_SETTINGS);
     if (suite->options->kind == DEVICE_CUDA) {
-        run_on_shapes(suite, row, &huge_shape, 1, COVER_FP16 | COVER_SLOW);
+        run_on_shapes(suite, row, huge_shapes, COUNT_OF(huge_shapes), COVER_FP16 | COVER_SLOW);
     }
 }
 

@@ -39,10 +39,10 @@ static void build(Case *test, OperationKind kind, const void *specification, uns
 }
 
 void cases_run_loss(Suite *suite) {
-    static const Loss losses[] = {{{1, 1, {1, 1, 1}}, 0},       {{7, 10, {1, 1, 1}}, 0},
-                                  {{301, 10, {1, 1, 1}}, 0.1F}, {{33, 100, {1, 1, 1}}, 0},
-                                  {{9, 1000, {1, 1, 1}}, 0.1F}, {{5, 2051, {1, 1, 1}}, 0},
-                                  {{3, 3, {9, 15, 17}}, 0},     {{2, 64, {1, 5, 7}}, 0.2F}};
+    static const Loss losses[] = {
+        {{1, 1, {1, 1, 1}}, 0},    {{7, 10, {1, 1, 1}}, 0},      {{301, 10, {1, 1, 1}}, 0.1F},
+        {{33, 100, {1, 1, 1}}, 0}, {{9, 1000, {1, 1, 1}}, 0.1F}, {{5, 2051, {1, 1, 1}}, 0},
+        {{3, 3, {9, 15, 17}}, 0},  {{2, 64, {1, 5, 7}}, 0.2F},   {{3, 4, {16, 24, 24}}, 0.1F}};
     static const unsigned forms[] = {0, WITH_NO_OUTPUT, WITH_EXTREMES};
     for (int i = 0; i < COUNT_OF(losses); i++) {
         for (int form = 0; form < COUNT_OF(forms); form++) {

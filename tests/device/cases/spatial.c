@@ -13,6 +13,11 @@ typedef struct Pool {
 
 static const Pool windowed_pools[] = {
     {"2x2", {3, 5, {1, 7, 9}}, .window = {{1, 2, 2}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+    {"2x2 wide", {2, 64, {1, 8, 8}}, .window = {{1, 2, 2}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+    {"2x2 odd volume", {2, 8, {2, 7, 9}}, .window = {{1, 2, 2}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+    {"3x2 stride 2", {2, 8, {1, 8, 7}}, .window = {{1, 3, 2}, {1, 2, 2}, {0, 0, 1}, {1, 1, 1}}},
+    {"1x3 stride 2", {2, 8, {1, 6, 10}}, .window = {{1, 1, 3}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+    {"2x1 stride 2", {2, 8, {1, 6, 10}}, .window = {{1, 2, 1}, {1, 2, 2}, {0, 1, 0}, {1, 1, 1}}},
     {"3x3 stride 2", {2, 16, {1, 9, 8}}, .window = {{1, 3, 3}, {1, 2, 2}, {0, 1, 1}, {1, 1, 1}}},
     {"3x3 stride 1", {2, 1, {1, 5, 6}}, .window = {{1, 3, 3}, {1, 1, 1}, {0, 1, 1}, {1, 1, 1}}},
     {"with gaps", {1, 520, {1, 6, 5}}, .window = {{1, 2, 2}, {1, 3, 3}, {0, 0, 0}, {1, 1, 1}}},
@@ -26,6 +31,8 @@ static const Pool adaptive_pools[] = {
     {"global", {3, 64, {1, 8, 8}}, .adaptive_size = {1, 1, 1}},
     {"global wide", {2, 2048, {1, 2, 3}}, .adaptive_size = {1, 1, 1}},
     {"global odd", {3, 5, {3, 13, 11}}, .adaptive_size = {1, 1, 1}},
+    {"one position to 7x7", {3, 64, {1, 1, 1}}, .adaptive_size = {1, 7, 7}},
+    {"one position", {3, 5, {1, 1, 1}}, .adaptive_size = {1, 1, 1}},
     {"overlapping", {2, 10, {1, 7, 10}}, .adaptive_size = {1, 3, 4}},
     {"overlapping 3D", {2, 8, {5, 4, 7}}, .adaptive_size = {2, 4, 3}},
     {"upsampling", {2, 16, {2, 3, 4}}, .adaptive_size = {4, 6, 12}},
