@@ -77,6 +77,7 @@ Status findings_make(Summary *summary) {
     summary->finding_count = 0;
     if (summary->measured_steps > 0 && diagnosis.step_ms > 0) {
         TRY(find_common_times(&diagnosis));
+        findings_find_sharing(&diagnosis);
         findings_check_ranks(&diagnosis);
         findings_check_phases(&diagnosis);
         findings_check_layers(&diagnosis);

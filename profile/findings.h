@@ -16,6 +16,8 @@ typedef struct Diagnosis {
     bool on_gpu;
     /* What at least half the ranks spend, so that one late rank does not count as everyone. */
     double common_ms[PHASE_COUNT];
+    const RankFacts *sharing; /* a rank that takes turns on a GPU or on cores, or NULL */
+    double turn_share;        /* of the time, for which that rank has its device; otherwise 1 */
 } Diagnosis;
 
 /* A finding that points at no rank or layer; `phase` may be -1. */
@@ -23,6 +25,8 @@ Finding findings_begin(Cause cause, int phase, double cost_ms);
 /* Keeps it in order of cost, unless its cause has enough costlier ones. */
 void findings_add(Diagnosis *diagnosis, Finding *finding);
 double findings_percent(const Diagnosis *diagnosis, double ms); /* of the step */
+
+void findings_find_sharing(Diagnosis *diagnosis); /* comes before the rules */
 
 void findings_check_ranks(Diagnosis *diagnosis);        /* straggler, input */
 void findings_check_phases(Diagnosis *diagnosis);       /* host, collectives, optimizer, overflow */

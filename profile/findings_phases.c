@@ -1,6 +1,7 @@
 /* Phases that take more of every rank's step than they should, and steps lost to overflow. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "profile/findings.h"
 #include "profile/summary_build.h"
@@ -69,6 +70,23 @@ static void check_host(Diagnosis *diagnosis) {
     }
 }
 
+/* A collective cannot end until each of its ranks has had a turn on its device. Only the part of
+ * its time that a rank with a device of its own would still spend is the collective's cost. */
+static void add_collective(Diagnosis *diagnosis, Finding *finding) {
+    if (diagnosis->turn_share < 1) {
+        const char *device = diagnosis->sharing->shares_device ? "GPU" : "core";
+        size_t length = strlen(finding->text);
+        finding->cost_ms *= diagnosis->turn_share;
+        text_format(finding->text + length, sizeof finding->text - length,
+                    " Much of that may be waiting for a turn on a %s, so the cost is an estimate.",
+                    device);
+        TEXT_SET(finding->next_step, "Give each rank a %s of its own, and measure again.", device);
+    }
+    if (finding->cost_ms >= least_share * diagnosis->step_ms) {
+        findings_add(diagnosis, finding);
+    }
+}
+
 static const char *advise_on_buckets(const Diagnosis *diagnosis) {
     const RunFacts *facts = diagnosis->facts;
     if (!facts->overlap) {
@@ -103,7 +121,7 @@ static void check_allreduce(Diagnosis *diagnosis) {
              "%s%s A larger data.batch_per_rank or train.accumulate sends less for each sample.",
              advise_on_buckets(diagnosis),
              summary->facts.wire_type == NUMBER_FP32 ? " comm.dtype=fp16 halves the bytes." : "");
-    findings_add(diagnosis, &finding);
+    add_collective(diagnosis, &finding);
 }
 
 static void check_syncbn(Diagnosis *diagnosis) {
@@ -122,7 +140,7 @@ static void check_syncbn(Diagnosis *diagnosis) {
              "Set model.sync_bn=false if %d samples a rank give good statistics, or keep each "
              "group inside a node with model.sync_bn_ranks. Both change the arithmetic.",
              summary->facts.batch_per_rank);
-    findings_add(diagnosis, &finding);
+    add_collective(diagnosis, &finding);
 }
 
 static void check_optimizer(Diagnosis *diagnosis) {

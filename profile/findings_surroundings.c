@@ -105,14 +105,42 @@ static double count_users(const RunFacts *facts, const RankFacts *rank) {
     return users;
 }
 
+void findings_find_sharing(Diagnosis *diagnosis) {
+    const RunFacts *facts = diagnosis->facts;
+    const RankFacts *sharing = NULL;
+    for (const RankFacts *rank = facts->ranks; rank < facts->ranks + facts->world_size; rank++) {
+        if (sharing == NULL ? rank->shares_device || rank->shares_cores
+                            : rank->shares_device && !sharing->shares_device) {
+            sharing = rank;
+        }
+    }
+    diagnosis->sharing = sharing;
+    diagnosis->turn_share = 1;
+    if (sharing != NULL && (sharing->shares_device || !diagnosis->on_gpu)) {
+        double users = count_users(facts, sharing);
+        double places = sharing->shares_device ? 1 : count_cores(sharing->cores);
+        diagnosis->turn_share = places > 0 && users > places ? places / users : 1;
+    }
+}
+
+/* What the latest rank costs the others, which more devices would not give back. */
+static double find_lateness_ms(const Summary *summary) {
+    for (int i = 0; i < summary->finding_count; i++) {
+        const Finding *finding = &summary->findings[i];
+        if (finding->cause == CAUSE_STRAGGLER || finding->cause == CAUSE_INPUT) {
+            return finding->cost_ms;
+        }
+    }
+    return 0;
+}
+
 static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
-    const Statistic *phases = diagnosis->summary->overall.phase_ms;
     double users = count_users(diagnosis->facts, rank);
-    double places = rank->shares_device ? 1 : count_cores(rank->cores);
+    double late_ms = find_lateness_ms(diagnosis->summary);
     /* A GPU with its own rank loses only the time that the rank's host falls behind. */
-    double cost_ms = phases[PHASE_WAIT].mean;
-    if (places > 0 && users > places && (rank->shares_device || !diagnosis->on_gpu)) {
-        cost_ms = diagnosis->step_ms * (1 - places / users);
+    double cost_ms = fmax(diagnosis->summary->overall.phase_ms[PHASE_WAIT].mean - late_ms, 0);
+    if (diagnosis->turn_share < 1) {
+        cost_ms = fmax(diagnosis->step_ms - late_ms, 0) * (1 - diagnosis->turn_share);
     }
     Finding finding = findings_begin(CAUSE_OVERSUBSCRIBED, -1, cost_ms);
     TEXT_SET(finding.text, "%s, so these times are not those of a job with enough of them.",
@@ -133,18 +161,12 @@ static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
 }
 
 void findings_check_surroundings(Diagnosis *diagnosis) {
-    const RunFacts *facts = diagnosis->facts;
-    const RankFacts *sharing = NULL;
-    bool named_transport = false;
-    for (int index = 0; index < facts->world_size; index++) {
-        const RankFacts *rank = &facts->ranks[index];
-        named_transport = named_transport || check_transport(diagnosis, index);
-        if (sharing == NULL ? rank->shares_device || rank->shares_cores
-                            : rank->shares_device && !sharing->shares_device) {
-            sharing = rank;
+    for (int index = 0; index < diagnosis->facts->world_size; index++) {
+        if (check_transport(diagnosis, index)) {
+            break;
         }
     }
-    if (sharing != NULL) {
-        add_oversubscribed(diagnosis, sharing);
+    if (diagnosis->sharing != NULL) {
+        add_oversubscribed(diagnosis, diagnosis->sharing);
     }
 }

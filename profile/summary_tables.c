@@ -8,17 +8,27 @@
 #include "core/memory.h"
 #include "profile/summary_build.h"
 
-enum { MOST_RANKS = 32, MOST_BUCKETS = 12, MOST_PASSES = 25 };
+enum { MOST_RANKS = 32, MOST_BUCKETS = 8, MOST_PASSES = 25 };
 
 static double pick(const Statistic *statistic, size_t member) {
     return *(const double *)((const char *)statistic + member);
+}
+
+/* A single rank has no collectives and nobody to wait for. */
+static bool is_phase_shown(const Summary *summary, Phase phase) {
+    bool needs_peers = phase == PHASE_SYNCBN || phase == PHASE_ALLREDUCE || phase == PHASE_WAIT;
+    return summary->facts.span_count > 0 && (summary->facts.world_size > 1 || !needs_peers ||
+                                             summary->overall.phase_ms[phase].mean >= 0.0005);
 }
 
 /* `member` is the offset of the figure within a Statistic. */
 static void append_rank_row(const Summary *summary, const char *label, const RankSummary *figures,
                             size_t member, Text *text) {
     text_append(text, "%-6s", label);
-    for (int phase = 0; phase < PHASE_COUNT && summary->facts.span_count > 0; phase++) {
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        if (!is_phase_shown(summary, phase)) {
+            continue;
+        }
         text_append(text, " %9.3f", pick(&figures->phase_ms[phase], member));
         if (phase == PHASE_ALLREDUCE) {
             text_append(text, " %9.3f", pick(&figures->allreduce_total_ms, member));
@@ -36,11 +46,14 @@ static bool is_rank_shown(const Summary *summary, int rank) {
 }
 
 void summary_append_ranks(const Summary *summary, Text *text) {
-    text_append(text, "\nMilliseconds a step, over %" PRId64 " step%s %s\n%-6s",
+    text_append(text, "\nTime per rank, in milliseconds a step, over %" PRId64 " step%s %s\n%-6s",
                 summary->measured_steps, summary->measured_steps == 1 ? "" : "s",
                 summary->includes_warmup ? "of warm-up, since no others ran" : "after warm-up",
                 "rank");
-    for (Phase phase = 0; phase < PHASE_COUNT && summary->facts.span_count > 0; phase++) {
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        if (!is_phase_shown(summary, phase)) {
+            continue;
+        }
         text_append(text, " %9s", phase_name(phase));
         if (phase == PHASE_ALLREDUCE) {
             text_append(text, " %9s", "(total)");
@@ -69,7 +82,7 @@ void summary_append_ranks(const Summary *summary, Text *text) {
 
 void summary_append_buckets(const Summary *summary, Text *text) {
     const RunFacts *facts = &summary->facts;
-    if (facts->world_size == 1 || facts->bucket_count == 0 ||
+    if (facts->world_size == 1 || facts->bucket_count < 2 ||
         !(summary->buckets[0].transfer_ms > 0)) {
         return;
     }

@@ -1,5 +1,5 @@
-/* The report that ends a run: what ran and how it ended, the tables, and last the findings, which
- * are then what a terminal still shows. */
+/* The report that ends a run: what ran and how it ended, the details, and last the time per rank
+ * and the findings, which are then what a terminal still shows. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -65,10 +65,12 @@ static void append_times(const Summary *summary, Text *text) {
                 " warm-up steps in %.1f ms.\n",
                 facts->setup_s, facts->tuning_s, summary->warmup.steps, summary->warmup.total_ms);
     if (overall->allreduce_total_ms.mean > 0 && facts->world_size > 1) {
-        text_append(text, "All-reduce: %s over %s; %.3f ms hidden, %.3f exposed, %.3f waiting.\n",
-                    text_bytes((double)summary->allreduce_bytes).characters,
-                    facts->ranks[0].transport, summary->allreduce_hidden_ms,
-                    overall->phase_ms[PHASE_ALLREDUCE].mean, overall->allreduce_wait_ms.mean);
+        text_append(
+            text,
+            "All-reduce: %s at %.3g GB/s over %s; %.3f ms hidden, %.3f exposed, %.3f waiting.\n",
+            text_bytes((double)summary->allreduce_bytes).characters, summary->bus_gigabytes_per_s,
+            facts->ranks[0].transport, summary->allreduce_hidden_ms,
+            overall->phase_ms[PHASE_ALLREDUCE].mean, overall->allreduce_wait_ms.mean);
     }
     if (summary->syncbn_count > 0) {
         text_append(text, "Batch norm collectives: %d a step, %.1f us each.\n",
@@ -116,10 +118,10 @@ Status summary_write_text(const Summary *summary, Text *text) {
     append_outcome(summary, text);
     append_training(summary, text);
     if (summary->measured_steps > 0) {
+        append_times(summary, text);
         summary_append_layers(summary, text);
         summary_append_buckets(summary, text);
         summary_append_ranks(summary, text);
-        append_times(summary, text);
     }
     text_append(text, "\n");
     return summary_write_findings(summary, text);

@@ -176,6 +176,38 @@ static void shared_cores_are_named(void **state) {
     expect_first(simulation_run(job, 20), CAUSE_OVERSUBSCRIBED, 2.5);
 }
 
+/* Four ranks on two cores. */
+static Simulation *make_crowded_job(void) {
+    Simulation *job = simulation_reset(4);
+    for (int rank = 0; rank < 4; rank++) {
+        job->rank_facts[rank].shares_cores = true;
+        TEXT_SET(job->rank_facts[rank].cores, "0-1");
+    }
+    return job;
+}
+
+static void a_straggler_that_dominates_the_step_leads_on_shared_cores(void **state) {
+    (void)state;
+    Simulation *job = make_crowded_job();
+    job->ranks[2].ms[AT_CONV_BACK] += 8;
+    const Summary *summary = simulation_run(job, 20);
+    assert_int_equal(expect_first(summary, CAUSE_STRAGGLER, 8)->rank, 2);
+    assert_int_equal(summary->findings[1].cause, CAUSE_OVERSUBSCRIBED);
+    assert_near(summary->findings[1].cost_ms, 5, 1e-3);
+}
+
+static void waiting_for_a_core_is_not_blamed_on_batch_norm_alone(void **state) {
+    (void)state;
+    Simulation *job = make_crowded_job();
+    for (int rank = 0; rank < 4; rank++) {
+        job->ranks[rank].ms[AT_SYNCBN] = 30;
+    }
+    const Summary *summary = simulation_run(job, 20);
+    expect_first(summary, CAUSE_OVERSUBSCRIBED, 20);
+    assert_int_equal(summary->findings[1].cause, CAUSE_SYNCBN);
+    assert_contains(summary->findings[1].text, "a turn on a core");
+}
+
 static void what_was_injected_is_repeated_but_is_no_evidence(void **state) {
     (void)state;
     Simulation *job = simulation_reset(2);
@@ -201,6 +233,8 @@ int main(void) {
         cmocka_unit_test(the_first_descent_of_the_scale_is_not_overflow_but_later_skips_are),
         cmocka_unit_test(sockets_beside_infiniband_follow_the_all_reduce_that_they_slow),
         cmocka_unit_test(shared_cores_are_named),
+        cmocka_unit_test(a_straggler_that_dominates_the_step_leads_on_shared_cores),
+        cmocka_unit_test(waiting_for_a_core_is_not_blamed_on_batch_norm_alone),
         cmocka_unit_test(what_was_injected_is_repeated_but_is_no_evidence),
     };
     return cmocka_run_group_tests(tests, NULL, simulation_tear_down);
