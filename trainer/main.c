@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/comm.h"
+#include "comm/watchdog.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "trainer/commands/command.h"
@@ -25,6 +26,8 @@ static const Command commands[] = {
      "a run's tables, findings and report.html again, from its folder alone"},
     {"compare", command_compare, "RUN_A RUN_B [--json] [--html FILE]",
      "which settings differ between two runs, and where the time went"},
+    {"sweep", command_sweep, "CONFIG [key=a,b ...] [--small]",
+     "time the config's variants, or the product of the lists, in turns; one table"},
 };
 
 static Status print_help(const Group *world) {
@@ -87,10 +90,19 @@ static Status dispatch(const Group *world, Arguments *arguments) {
     return command_train(world, arguments);
 }
 
+/* SIGUSR1 asks for a checkpoint, and must not kill a rank that has nothing to save yet. This runs
+ * before the libraries' initializers, which take a good while in a CUDA build. */
+static void ignore_early_signals(void) {
+    (void)signal(SIGUSR1, SIG_IGN);
+}
+__attribute__((used, section(".preinit_array"))) static void (*const earliest)(void) =
+    ignore_early_signals;
+
 int main(int word_count, char **words) {
     (void)signal(SIGXFSZ, SIG_IGN); /* a quota is then a write error with a message, not a crash */
     Group world;
     Status status = group_open_world(&world);
+    status = status == STATUS_OK ? watchdog_start(&world) : status;
     if (status != STATUS_OK) {
         log_line("amptrain: %s", status_message());
         return (int)status;
@@ -98,14 +110,13 @@ int main(int word_count, char **words) {
     log_set_muted(world.rank != 0);
     status = dispatch(&world, &(Arguments){"train", (const char **)words + 1, word_count - 1});
     if (status != STATUS_OK && !group_error_is_shared(&world)) {
-        log_set_muted(false);
-        log_line("amptrain: rank %d on %s: %s", world.rank, world.placement.hostname,
-                 status_message());
-        (void)MPI_Abort(MPI_COMM_WORLD, (int)status); /* the others are waiting for this rank */
+        watchdog_end_job(status); /* the others are waiting for this rank */
     }
     if (status != STATUS_OK) {
         log_line("amptrain: %s", status_message());
     }
+    watchdog_leave_peers(&world);
     group_close_world(&world);
+    watchdog_stop();
     return (int)status;
 }

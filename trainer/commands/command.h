@@ -30,5 +30,6 @@ Status command_train(const Group *world, Arguments *arguments);
 Status command_plan(const Group *world, Arguments *arguments);
 Status command_report(const Group *world, Arguments *arguments);
 Status command_compare(const Group *world, Arguments *arguments);
+Status command_sweep(const Group *world, Arguments *arguments);
 
 #endif

@@ -1,0 +1,153 @@
+/* amptrain sweep: runs a config's variants in turns, and prints one table. */
+#include <limits.h>
+#include <string.h>
+
+#include "core/log.h"
+#include "profile/report.h"
+#include "trainer/commands/command.h"
+#include "trainer/commands/experiment.h"
+#include "trainer/commands/sweep_grid.h"
+
+typedef struct Sweep {
+    Config base;
+    RunFolder folder;
+    Trial **trials;
+    int trial_count;
+    Allocation *arena;
+} Sweep;
+
+/* The base config takes the overrides that have a single value. */
+static Status read_command(Sweep *sweep, const Arguments *arguments, Axis **axes) {
+    const char **plain = NULL;
+    int plain_count = 0;
+    TRY(arguments_check_rest(arguments, 1, INT_MAX, "CONFIG [key=a,b ...] [--small]"));
+    TRY(ARENA_ALLOCATE(&sweep->arena, *axes, arguments->count));
+    TRY(ARENA_ALLOCATE(&sweep->arena, plain, arguments->count));
+    for (int i = 1; i < arguments->count; i++) {
+        const char *word = arguments->words[i];
+        Axis *axis = &(*axes)[i - 1];
+        TRY(sweep_split_word(word, &sweep->arena, axis));
+        if (strncmp(word, "output.dir=", strlen("output.dir=")) == 0) { /* there is only one */
+            axis->overrides[0] = word;
+            axis->count = 1;
+        }
+        if (axis->count == 1) {
+            plain[plain_count++] = axis->overrides[0];
+        }
+    }
+    return config_load(arguments->words[0], plain, plain_count, &sweep->base);
+}
+
+static Status make_trials(Sweep *sweep, Arguments *arguments) {
+    bool is_small = arguments_take_flag(arguments, SWEEP_SMALL);
+    Axis *axes = NULL;
+    Variant *rows = NULL;
+    int count = 0;
+    TRY(read_command(sweep, arguments, &axes));
+    TRY(status_add_context(sweep_list_rows(&sweep->base, is_small, axes, arguments->count - 1,
+                                           &sweep->arena, &rows, &count),
+                           "%s", arguments->words[0]));
+    TRY(ARENA_ALLOCATE(&sweep->arena, sweep->trials, count));
+    for (int i = 0; i < count; i++) {
+        TRY(ARENA_ALLOCATE(&sweep->arena, sweep->trials[i], 1));
+        Trial *trial = sweep->trials[sweep->trial_count++];
+        TEXT_SET(trial->outcome.name, "%s", rows[i].name);
+        TRY(status_add_context(experiment_derive(&sweep->base, rows[i].overrides,
+                                                 rows[i].override_count, &trial->config),
+                               "variant '%s'", rows[i].name));
+    }
+    return STATUS_OK;
+}
+
+static Status choose_variant_folders(Sweep *sweep, const char *parent) {
+    for (int i = 0; i < sweep->trial_count; i++) {
+        Trial *trial = sweep->trials[i];
+        char path[PATH_SIZE];
+        TRY(files_format_path(path, "%s/%s", parent, trial->outcome.name));
+        Config located = trial->config;
+        located.output.dir = path;
+        located.train.resume = NULL;
+        TRY(folder_choose(&located, &trial->folder));
+    }
+    return STATUS_OK;
+}
+
+/* A folder that the user names may hold runs, and then nothing may be written to it. */
+static Status create_folder(Sweep *sweep) {
+    const char *named = sweep->base.output.dir;
+    TRY(named != NULL ? choose_variant_folders(sweep, named) : STATUS_OK);
+    TRY(experiment_create_folder(&sweep->base, "sweep", &sweep->folder));
+    return named == NULL ? choose_variant_folders(sweep, sweep->folder.path) : STATUS_OK;
+}
+
+static Status run_trials(const Group *world, Sweep *sweep) {
+    for (int i = 0, group = 0; i < sweep->trial_count; i++) {
+        if (!sweep->trials[i]->is_done) {
+            TRY(experiment_run_group(world, sweep->trials, sweep->trial_count, group++, true));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status write_page(Sweep *sweep, const Outcome *outcomes) {
+    ReportVariant *rows = NULL;
+    char path[PATH_SIZE];
+    char verdict[3 * OUTCOME_NAME_SIZE];
+    TRY(ARENA_ALLOCATE(&sweep->arena, rows, sweep->trial_count));
+    for (int i = 0; i < sweep->trial_count; i++) {
+        const Outcome *outcome = &outcomes[i];
+        rows[i] = (ReportVariant){outcome->name, outcome->summary,
+                                  outcome->summary == NULL ? outcome->failure : NULL};
+    }
+    outcomes_judge(outcomes, sweep->trial_count, verdict, sizeof verdict);
+    TRY(files_format_path(path, "%s/%s", sweep->folder.path, REPORT_FILE));
+    return report_write_variants(path, sweep->base.name, verdict, rows, sweep->trial_count);
+}
+
+static Status write_results(const Group *world, Sweep *sweep) {
+    int count = sweep->trial_count;
+    Outcome *outcomes = NULL;
+    TRY(ARENA_ALLOCATE(&sweep->arena, outcomes, count));
+    for (int i = 0; i < count; i++) {
+        outcomes[i] = sweep->trials[i]->outcome;
+    }
+    Text text = {0};
+    Status status = outcomes_write_text(outcomes, count, &text);
+    status = status == STATUS_OK ? command_print(world, &text) : status;
+    text_free(&text);
+    TRY(status);
+    TRY(experiment_write_file(&sweep->folder, "sweep.csv",
+                              outcomes_write_csv(outcomes, count, &text), &text));
+    TRY(write_page(sweep, outcomes));
+    log_line("results are in %s", sweep->folder.path);
+    return STATUS_OK;
+}
+
+static Status check_any_ran(const Sweep *sweep) {
+    for (int i = 0; i < sweep->trial_count; i++) {
+        if (sweep->trials[i]->status == STATUS_OK) {
+            return STATUS_OK;
+        }
+    }
+    status_set_message("no variant can run: %s", sweep->trials[0]->outcome.failure);
+    return sweep->trials[0]->status;
+}
+
+static Status run_sweep(const Group *world, Arguments *arguments, Sweep *sweep) {
+    TRY(group_agree(world, make_trials(sweep, arguments)));
+    TRY(group_agree(world, world->rank == 0 ? create_folder(sweep) : STATUS_OK));
+    TRY(run_trials(world, sweep));
+    TRY(group_agree(world, world->rank == 0 ? write_results(world, sweep) : STATUS_OK));
+    return group_agree(world, check_any_ran(sweep));
+}
+
+Status command_sweep(const Group *world, Arguments *arguments) {
+    Sweep sweep = {0};
+    Status status = run_sweep(world, arguments, &sweep);
+    for (int i = 0; i < sweep.trial_count; i++) {
+        experiment_free_trial(sweep.trials[i]);
+    }
+    config_free(&sweep.base);
+    arena_free(sweep.arena);
+    return status;
+}
