@@ -45,6 +45,7 @@ extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
 extern const Provider PROVIDER_DIRECT;
 extern const Provider PROVIDER_STEM;
+extern const Provider PROVIDER_WIDE_STEM;
 
 struct Search {
     /* For providers to read. */

@@ -93,7 +93,38 @@ static void run_for_cpu(Suite *suite, int chain) {
     }
 }
 
+/* The 7x7 stem of the ImageNet ResNets; the last has more bands than a GPU has blocks. */
+static void run_wide_stems(Suite *suite) {
+    static const Layer stems[] = {{1, 3, 64, 2, 18, 224},
+                                  {3, 1, 64, 2, 13, 37},
+                                  {2, 4, 64, 2, 33, 7},
+                                  {1, 3, 64, 2, 5, 301},
+                                  {150, 3, 64, 2, 15, 6}};
+    static const Chain passes[] = {{OPERATION_CONVOLUTION_FORWARD, 0},
+                                   {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
+                                   {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0}};
+    for (int i = 0; i < COUNT_OF(stems) * COUNT_OF(passes); i++) {
+        const Layer *stem = &stems[i / COUNT_OF(passes)];
+        const Chain *pass = &passes[i % COUNT_OF(passes)];
+        Convolution convolution = {
+            .input = {stem->batch, stem->channels, {1, stem->height, stem->width}},
+            .filters = stem->filters,
+            .groups = 1,
+            .window = {{1, 7, 7}, {1, 2, 2}, {0, 3, 3}, {1, 1, 1}}};
+        Label detail;
+        TEXT_SET(detail.characters, "chain wide stem %dx%dx%d batch %d", stem->channels,
+                 stem->height, stem->width, stem->batch);
+        suite_run_row(suite,
+                      (Row){cases_build_product, pass->kind, &convolution, pass->with,
+                            COVER_FP16 | COVER_BF16},
+                      detail.characters);
+    }
+}
+
 void cases_run_chains(Suite *suite) {
+    if (suite->options->kind == DEVICE_CUDA) {
+        run_wide_stems(suite);
+    }
     for (int chain = 0; chain < COUNT_OF(chains); chain++) {
         run_chain(suite, &unusual_layer, chain,
                   chain < FULL_CHAINS ? COVER_ALL : COVER_FP32 | COVER_ONE_MORE);

@@ -1,0 +1,27 @@
+/* The C face of our kernels for the stem of the ImageNet ResNets: 2D, 7x7 at stride 2, from at most
+ * four channels to 64, channels-last, 16-bit. The forward pass can take batch norm's statistics. */
+#ifndef AMPTRAIN_DEVICE_CUDA_KERNELS_WIDE_STEM_H
+#define AMPTRAIN_DEVICE_CUDA_KERNELS_WIDE_STEM_H
+
+#include "device/cuda/kernels/launch.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A block works on `band_rows` output rows at a time, an even number. False if the operation does
+ * not suit, or such a band does not fit in shared memory. */
+bool wide_stem_fits(const LaunchContext *context, const Operation *operation, int band_rows);
+size_t wide_stem_workspace_bytes(const LaunchContext *context, const Operation *operation);
+
+/* `statistics` may be NULL. */
+cudaError_t wide_stem_forward(const LaunchContext *context, const Operation *operation,
+                              const Operation *statistics, int band_rows);
+cudaError_t wide_stem_weight_gradient(const LaunchContext *context, const Operation *operation,
+                                      int band_rows);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
