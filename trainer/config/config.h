@@ -123,8 +123,9 @@ typedef struct ExecConfig {
     KernelChoice kernels;
     Layout layout;
     bool tensor_cores;
-    bool side_stream; /* weight gradients run beside the next input gradient */
-    int threads;      /* CPU back end; 0: this rank's share of its cores */
+    bool side_stream;     /* weight gradients run beside the next input gradient */
+    double recompute_mib; /* 0: keep every activation */
+    int threads;          /* CPU back end; 0: this rank's share of its cores */
 } ExecConfig;
 
 typedef struct TimingConfig {

@@ -153,6 +153,7 @@ static void emit_step(Planner *planner) {
         if (settings->fuse) {
             fusion_chain_operations(&pass);
         }
+        recompute_cheap_outputs(planner, &pass);
         planner->target = &planner->program->instructions;
         schedule_pass(planner, &pass, index);
     }

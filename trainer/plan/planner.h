@@ -96,6 +96,7 @@ void flatten_backward(Planner *planner, int producer, View gradient, bool is_sha
 /* The passes, in order. */
 void fusion_group_layers(Planner *planner);
 void fusion_chain_operations(InstructionList *list);
+void recompute_cheap_outputs(Planner *planner, InstructionList *pass);
 void buckets_assign(Planner *planner);
 /* Moves one pass into the program, spread over the streams, with the buckets' all-reduces. */
 void schedule_pass(Planner *planner, const InstructionList *pass, int pass_index);
