@@ -71,11 +71,7 @@ Status cuda_instantiate_capture(cudaStream_t stream, cudaGraphExec_t *executable
     Status status = CUDA_CALL(cudaGraphInstantiateWithFlags, executable, graph,
                               cudaGraphInstantiateFlagUseNodePriority);
     (void)cudaGraphDestroy(graph);
-    TRY(status);
-    status = CUDA_CALL(cudaGraphUpload, *executable, stream);
-    if (status != STATUS_OK) {
-        (void)cudaGraphExecDestroy(*executable);
-    }
+    /* The first launch uploads it: cudaGraphUpload() crashes on a graph with NCCL's host nodes. */
     return status;
 }
 
