@@ -1,24 +1,32 @@
 #include "comm/exchange.h"
 
 #include "comm/mpi_calls.h"
+#include "comm/watchdog.h"
 
 Status exchange_start_gather(const Group *group, const void *own, size_t size, void *all,
                              Exchange *exchange) {
-    exchange->is_active = true;
+    *exchange = (Exchange){true, MPI_REQUEST_NULL, "the gather of records", group->size};
     return MPI_CHECKED(MPI_Igather(own, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE, 0,
                                    group->communicator, &exchange->request));
 }
 
 Status exchange_start_maximum(const Group *group, int *value, Exchange *exchange) {
-    exchange->is_active = true;
+    *exchange = (Exchange){true, MPI_REQUEST_NULL, "the vote on signals", group->size};
     return MPI_CHECKED(MPI_Iallreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_MAX, group->communicator,
                                       &exchange->request));
+}
+
+static Status wait_for(Exchange *exchange) {
+    Note previous = watchdog_note((Note){ACTIVITY_WAITING, exchange->name, exchange->ranks});
+    Status status = mpi_wait(&exchange->request, PATIENCE_YIELD);
+    (void)watchdog_note(previous);
+    return status;
 }
 
 Status exchange_advance(Exchange *exchange, bool wait) {
     int done = wait;
     if (exchange->is_active) {
-        TRY(wait ? mpi_wait(&exchange->request, PATIENCE_YIELD)
+        TRY(wait ? wait_for(exchange)
                  : MPI_CHECKED(MPI_Test(&exchange->request, &done, MPI_STATUS_IGNORE)));
         exchange->is_active = !done;
     }

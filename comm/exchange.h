@@ -10,6 +10,8 @@
 typedef struct Exchange {
     bool is_active;
     MPI_Request request;
+    const char *name; /* for the watchdog */
+    int ranks;
 } Exchange;
 
 /* `all` matters only on rank 0. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/mpi_calls.h"
+#include "comm/watchdog.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
@@ -20,12 +21,19 @@ static Status adopt(MPI_Comm communicator, Group *group) {
     return MPI_CHECKED(MPI_Comm_size(communicator, &group->size));
 }
 
+static Status wait_in(const Group *group, const char *collective, MPI_Request *request) {
+    Note previous = watchdog_note((Note){ACTIVITY_WAITING, collective, group->size});
+    Status status = mpi_wait(request, PATIENCE_SLEEP);
+    (void)watchdog_note(previous);
+    return status;
+}
+
 Status group_open_world(Group *world) {
     *world = (Group){0};
     /* Without a launcher, Open MPI 4 would start a daemon that a lone process has no use for. */
     (void)setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-    int provided = 0;
-    TRY(MPI_CHECKED(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided)));
+    int provided = 0; /* the watchdog talks to its peers from a thread, if it may */
+    TRY(MPI_CHECKED(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided)));
     TRY(adopt(MPI_COMM_WORLD, world));
     return placement_discover(world, &world->placement);
 }
@@ -55,7 +63,7 @@ static Status reduce(const Group *group, void *values, int count, MPI_Datatype t
     MPI_Request request = MPI_REQUEST_NULL;
     TRY(MPI_CHECKED(MPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
                                    group->communicator, &request)));
-    return mpi_wait(&request, PATIENCE_SLEEP);
+    return wait_in(group, "an all-reduce", &request);
 }
 
 Status group_agree(const Group *group, Status status) {
@@ -89,7 +97,7 @@ bool group_error_is_shared(const Group *group) {
 Status group_barrier(const Group *group) {
     MPI_Request request = MPI_REQUEST_NULL;
     TRY(MPI_CHECKED(MPI_Ibarrier(group->communicator, &request)));
-    return mpi_wait(&request, PATIENCE_SLEEP);
+    return wait_in(group, "a barrier", &request);
 }
 
 Status group_broadcast(const Group *group, void *bytes, size_t size, int root) {
@@ -98,7 +106,7 @@ Status group_broadcast(const Group *group, void *bytes, size_t size, int root) {
         int count = (int)MINIMUM(size - done, (size_t)BROADCAST_CHUNK);
         TRY(MPI_CHECKED(MPI_Ibcast((char *)bytes + done, count, MPI_BYTE, root, group->communicator,
                                    &request)));
-        TRY(mpi_wait(&request, PATIENCE_SLEEP));
+        TRY(wait_in(group, "a broadcast", &request));
     }
     return STATUS_OK;
 }
@@ -119,7 +127,7 @@ Status group_gather_all(const Group *group, const void *own, size_t size, void *
     MPI_Request request = MPI_REQUEST_NULL;
     TRY(MPI_CHECKED(MPI_Iallgather(own, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE,
                                    group->communicator, &request)));
-    return mpi_wait(&request, PATIENCE_SLEEP);
+    return wait_in(group, "a gather", &request);
 }
 
 Status group_sum(const Group *group, double *values, int count) {

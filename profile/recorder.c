@@ -275,6 +275,16 @@ Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary)
     return status;
 }
 
+Status recorder_abandon(Recorder *recorder, const char *reason) {
+    Summary *summary = NULL;
+    Status status = summarize(recorder, NULL, &summary);
+    status = status == STATUS_OK ? summary_set_status(summary, "failed", reason) : status;
+    status = status == STATUS_OK ? write_summary(recorder, summary) : status;
+    summary_free(summary);
+    recorder->next_snapshot_ns = INT64_MAX;
+    return status;
+}
+
 void recorder_close(Recorder *recorder) {
     if (recorder != NULL) {
         appender_close(&recorder->steps);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/watchdog.h"
+
 static void remove_words(Arguments *arguments, int first, int count) {
     arguments->count -= count;
     memmove(&arguments->words[first], &arguments->words[first + count],
@@ -72,7 +74,9 @@ Status arguments_check_rest(const Arguments *arguments, int fewest, int most, co
 Status command_load_config(const Arguments *arguments, Config *config) {
     *config = (Config){0};
     TRY(arguments_check_rest(arguments, 1, INT_MAX, "CONFIG [key=value ...]"));
-    return config_load(arguments->words[0], arguments->words + 1, arguments->count - 1, config);
+    TRY(config_load(arguments->words[0], arguments->words + 1, arguments->count - 1, config));
+    watchdog_set_timeout(config->comm.timeout_s);
+    return STATUS_OK;
 }
 
 Status command_print(const Group *world, Text *text) {

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "comm/watchdog.h"
 #include "core/files.h"
 #include "core/log.h"
 #include "trainer/commands/command.h"
@@ -26,6 +27,7 @@ static Status print_folder(const Group *world, const char *folder) {
     TRY(summary_load(folder, &summary));
     Text text = {0};
     Status status = summary_write_text(summary, &text);
+    status = status == STATUS_OK ? watchdog_read_positions(folder, &text) : status;
     if (status == STATUS_OK) {
         refresh_page(folder, summary, &text);
         status = command_print(world, &text);

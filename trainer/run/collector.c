@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/exchange.h"
+#include "comm/watchdog.h"
 #include "core/memory.h"
 
 struct Collector {
@@ -87,7 +88,7 @@ static Status advance(Collector *collector, bool wait) {
         return STATUS_OK;
     }
     collector->sent = 0;
-    return hand_to_writer(collector, steps);
+    return WHILE_WRITING(hand_to_writer(collector, steps));
 }
 
 static Status send_batch(Collector *collector) {
@@ -114,7 +115,16 @@ Status collector_flush(Collector *collector) {
         TRY(send_batch(collector));
     }
     TRY(advance(collector, true));
-    return hand_to_writer(collector, 0);
+    return WHILE_WRITING(hand_to_writer(collector, 0));
+}
+
+void collector_abandon(Collector *collector, const char *reason) {
+    pthread_mutex_lock(&collector->mutex);
+    while (collector->to_write > 0) {
+        pthread_cond_wait(&collector->changed, &collector->mutex);
+    }
+    (void)recorder_abandon(collector->recorder, reason);
+    pthread_mutex_unlock(&collector->mutex);
 }
 
 static Status start_writer(Collector *collector, size_t batch_bytes) {

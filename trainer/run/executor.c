@@ -44,6 +44,7 @@ static Status advance_buckets(Walk *walk, bool wait) {
     Comm *comm = walk->executor->comm;
     for (; walk->buckets_done < walk->buckets_started; walk->buckets_done++) {
         PendingBucket *bucket = &walk->executor->pending[walk->buckets_done];
+        __atomic_store_n(&walk->executor->awaited_bucket, walk->buckets_done, __ATOMIC_RELAXED);
         if (bucket->ticket != TICKET_DONE) {
             TRY(comm->functions->advance(comm, &bucket->ticket, wait));
         }
@@ -157,12 +158,14 @@ static Status walk_program(Walk *walk) {
     Status status = STATUS_OK;
     executor->device->functions->push_range(executor->device, phase_name(phase));
     for (int index = 0; index < list->count && status == STATUS_OK; index++) {
+        __atomic_store_n(&executor->issuing, &list->items[index], __ATOMIC_RELAXED);
         mark_phase(executor->device, &list->items[index], &phase);
         status = issue_and_account(walk, &list->items[index]);
         if (!walk->is_captured && executor->between_launches != NULL) {
             executor->between_launches(executor->context);
         }
     }
+    __atomic_store_n(&executor->issuing, NULL, __ATOMIC_RELAXED);
     executor->device->functions->pop_range(executor->device);
     return status;
 }

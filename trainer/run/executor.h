@@ -35,6 +35,11 @@ typedef struct Executor {
     PendingBucket *pending;
     StepState *read_back; /* in shared memory */
     CapturedGraph *graph; /* NULL: eager */
+
+    /* For the watchdog's thread. */
+    const Instruction *issuing; /* NULL outside an eager step */
+    int awaited_bucket;
+    int64_t *stamp_copy; /* in shared memory */
 } Executor;
 
 /* Gives the operations their addresses and kernels, tuning as it goes, then adds the stamps. The

@@ -1,4 +1,5 @@
 /* Binding a program to memory and to kernels. */
+#include "comm/watchdog.h"
 #include "core/memory.h"
 #include "trainer/run/executor.h"
 
@@ -21,6 +22,7 @@ static void bind_instructions(Executor *executor) {
 }
 
 static Status prepare_task(Device *device, Instruction *instruction, const Task *task) {
+    watchdog_note_task("tuning");
     return status_add_context(
         device->functions->prepare(device, task, &instruction->kernel, &instruction->info),
         "preparing %s", operation_name(instruction->operation.kind));
@@ -68,6 +70,8 @@ static Status prepare_timing(Executor *executor) {
     }
     TRY(device->functions->allocate(device, MEMORY_DEVICE, program->buffers[BUFFER_STAMPS].bytes,
                                     &executor->buffers[BUFFER_STAMPS]));
+    TRY(device->functions->allocate(device, MEMORY_SHARED, program->buffers[BUFFER_STAMPS].bytes,
+                                    (void **)&executor->stamp_copy));
     for (int stamp = 0; stamp < STAMP_FIRST_PLANNED; stamp++) {
         Operation operation = {.kind = OPERATION_STAMP};
         operation.operands[OPERAND_OUTPUT] =

@@ -2,6 +2,7 @@
  * order) and the device's flat buffers (their own types, filters in the activations' layout). */
 #include <string.h>
 
+#include "comm/watchdog.h"
 #include "core/hash.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
@@ -128,6 +129,7 @@ Status model_state_write(Run *run, const Checkpoint *checkpoint) {
 Status run_read_checkpoint(Run *run, Checkpoint *checkpoint) {
     TRY(allocate_checkpoint(run, checkpoint));
     TRY(run_pause(run));
+    watchdog_note_task("the checkpoint");
     TRY(move_model(run, checkpoint, false));
     TRY(pipeline_read_state(&run->training, &checkpoint->state));
     checkpoint->weights.batches_tracked =

@@ -5,6 +5,7 @@
 #include "comm/exchange.h"
 #include "core/clock.h"
 #include "core/memory.h"
+#include "trainer/run/whereabouts.h"
 
 enum { CHECK_INTERVAL_NS = 1000000, NAP_NS = 20000, LOADER_POLL_NS = 100000 };
 
@@ -107,6 +108,7 @@ static Status wait_for_data(Pipeline *pipeline, Flight *flight) {
     if (is_delayed) { /* steps in flight would hide it */
         TRY(wait_until_in_flight(pipeline, 0));
     }
+    Note previous = watchdog_note((Note){ACTIVITY_LOADING, "the data loader", plan->ranks});
     int64_t start_ns = clock_now_ns();
     if (is_delayed) {
         clock_sleep_ns(plan->delay_ns);
@@ -120,10 +122,21 @@ static Status wait_for_data(Pipeline *pipeline, Flight *flight) {
             TRY(collect_seen(pipeline));
         }
     }
+    (void)watchdog_note(previous);
     return STATUS_OK;
 }
 
+static Note note_stepping(Pipeline *pipeline) {
+    watchdog_follow(whereabouts_locate, pipeline);
+    watchdog_note_task(pipeline->plan.training ? "training" : "evaluation");
+    return watchdog_note((Note){ACTIVITY_COMPUTING, "a step", pipeline->group->size});
+}
+
 Status pipeline_step(Pipeline *pipeline) {
+    Note previous = note_stepping(pipeline);
+    if (pipeline->plan.training) {
+        watchdog_note_step(pipeline->issued + 1);
+    }
     TRY(wait_until_in_flight(pipeline, (pipeline->feed.streams ? STREAM_SLOTS : RESULT_SLOTS) - 1));
     Flight *flight = &pipeline->flights[pipeline->issued % RESULT_SLOTS];
     *flight = (Flight){0};
@@ -140,12 +153,17 @@ Status pipeline_step(Pipeline *pipeline) {
             clock_ms_since(start_ns) - flight->waits.sync_ms - flight->waits.collective_ms;
     }
     pipeline->issued++;
+    (void)watchdog_note(previous);
     return collect_seen(pipeline);
 }
 
 Status pipeline_pause(Pipeline *pipeline) {
     Device *device = pipeline->executor.device;
-    TRY(wait_until_in_flight(pipeline, 0));
+    if (!pipeline->is_paused) {
+        Note previous = note_stepping(pipeline);
+        TRY(wait_until_in_flight(pipeline, 0));
+        (void)watchdog_note(previous);
+    }
     pipeline->is_paused = true;
     return device->functions->synchronize(device, STREAM_COMPUTE);
 }
@@ -172,6 +190,7 @@ Status pipeline_read_state(Pipeline *pipeline, StepState *state) {
 }
 
 void pipeline_close(Pipeline *pipeline) {
+    watchdog_unfollow(pipeline);
     feed_close(&pipeline->feed);
     executor_close(&pipeline->executor);
     free(pipeline->record);

@@ -24,6 +24,7 @@ typedef struct Pipeline {
     Executor executor;
     Feed feed;
     const Group *group;
+    const Graph *graph;
     StepSink sink;
     void *context;
 

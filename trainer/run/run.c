@@ -1,4 +1,5 @@
 /* Stepping, evaluating and ending an open run. */
+#include "comm/watchdog.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
 
@@ -106,6 +107,7 @@ static Status evaluate_share(Pipeline *pipeline, double *totals) {
 Status run_evaluate(Run *run, Evaluation *evaluation) {
     double totals[TOTAL_COUNT] = {0};
     TRY(run_pause(run));
+    watchdog_note_task("evaluation");
     TRY(model_state_share_running(run));
     TRY(group_agree(run->group, evaluate_share(&run->evaluation, totals)));
     TRY(group_sum(run->group, totals, TOTAL_COUNT));
@@ -113,24 +115,27 @@ Status run_evaluate(Run *run, Evaluation *evaluation) {
                                .counted = (int64_t)totals[TOTAL_COUNTED],
                                .correct = (int64_t)totals[TOTAL_CORRECT],
                                .loss = totals[TOTAL_LOSS] / totals[TOTAL_COUNTED]};
-    return group_agree(run->group, run->recorder != NULL
-                                       ? recorder_add_evaluation(run->recorder, evaluation)
-                                       : STATUS_OK);
+    return group_agree(run->group,
+                       run->recorder != NULL
+                           ? WHILE_WRITING(recorder_add_evaluation(run->recorder, evaluation))
+                           : STATUS_OK);
 }
 
 Status run_finish(Run *run, RunEnd end, Summary **summary) {
     StepState state;
     *summary = NULL;
     TRY(run_pause(run));
+    watchdog_note_task("the summary");
     TRY(hardware_describe_ranks(run));
     TRY(pipeline_read_state(&run->training, &state));
     end.ranks = run->rank_facts;
     end.steps = state.step;
     end.skipped_steps = state.step - state.updates;
     end.loss_scale = state.loss_scale;
-    return group_agree(run->group, run->recorder != NULL
-                                       ? recorder_finish(run->recorder, &end, summary)
-                                       : STATUS_OK);
+    return group_agree(run->group,
+                       run->recorder != NULL
+                           ? WHILE_WRITING(recorder_finish(run->recorder, &end, summary))
+                           : STATUS_OK);
 }
 
 Status run_measure(const Config *config, const Group *group, const char *name, Summary **summary) {

@@ -1,4 +1,5 @@
 /* Opening and closing a run. */
+#include "comm/watchdog.h"
 #include "core/clock.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
@@ -58,7 +59,9 @@ static Status tune(Run *run) {
 static Status start_from(Run *run, const Checkpoint *start) {
     bool is_spent = false;
     TRY(hardware_open_comm(run));
+    watchdog_note_task("tuning");
     TRY(tune(run));
+    watchdog_note_task("set-up");
     TRY(group_agree(run->group, model_state_write(run, start)));
     TRY(rehearsal_run(run, &start->state, &is_spent));
     TRY(is_spent ? model_state_write(run, start) : STATUS_OK);
@@ -78,6 +81,9 @@ Status run_open(const Config *config, const Group *group, const char *checkpoint
     Run *run = *opened;
     run->group = group;
     run->opened_ns = clock_now_ns();
+    watchdog_set_timeout(config->comm.timeout_s);
+    watchdog_note_task("set-up");
+    watchdog_note_step(0);
     TRY(group_agree(group, open_job(run, config)));
     TRY(hardware_survey(run));
     TRY(storage_open(run));

@@ -12,6 +12,7 @@ static Status plan_pipeline(Run *run, Split split, bool streams_data, Pipeline *
     program_free(&pipeline->executor.program);
     pipeline->plan = job_plan_settings(&run->job, split, streams_data);
     pipeline->group = run->group;
+    pipeline->graph = &run->job.graph;
     pipeline->executor.device = run->device;
     return job_plan(&run->job, &pipeline->plan, &pipeline->executor.program);
 }

@@ -1,7 +1,6 @@
 #include "trainer/run/training.h"
 
-#include <signal.h>
-
+#include "comm/watchdog.h"
 #include "core/clock.h"
 #include "core/log.h"
 #include "trainer/run/ballot.h"
@@ -46,9 +45,10 @@ static Status save(Training *training, bool is_last) {
     status =
         status == STATUS_OK ? run_compare_weights(run, &checkpoint, &training->checksum) : status;
     if (status == STATUS_OK) {
-        status = group_agree(run->group, run->group->rank == 0
-                                             ? write_files(training, &checkpoint, is_last)
-                                             : STATUS_OK);
+        status =
+            group_agree(run->group, run->group->rank == 0
+                                        ? WHILE_WRITING(write_files(training, &checkpoint, is_last))
+                                        : STATUS_OK);
     }
     run_free_checkpoint(&checkpoint);
     return status;
@@ -166,6 +166,10 @@ static Status finish(Training *training, Status status, Summary **summary) {
     return finished;
 }
 
+static void abandon_records(void *context, const char *reason) {
+    collector_abandon(context, reason);
+}
+
 static Status start(Training *training, const Group *group) {
     const Config *config = training->config;
     RunFolder *folder = training->folder;
@@ -173,8 +177,11 @@ static Status start(Training *training, const Group *group) {
     TRY(group_agree(group, is_first ? folder_choose(config, folder) : STATUS_OK));
     TRY(run_open(config, group, folder->checkpoint[0] != '\0' ? folder->checkpoint : NULL,
                  &training->run));
-    TRY(group_agree(group, is_first ? folder_create(config, folder) : STATUS_OK));
+    TRY(group_agree(group, is_first ? WHILE_WRITING(folder_create(config, folder)) : STATUS_OK));
     TRY(run_start_recording(training->run, config->name, folder->path));
+    if (is_first) {
+        watchdog_keep_folder(folder->path, abandon_records, training->run->collector);
+    }
     TRY(ballot_open(group, &training->ballot));
     header_print(training->run, folder->path);
     training->meter = progress_start(training->run);
@@ -186,12 +193,14 @@ Status training_run(const Config *config, const Group *group, RunFolder *folder,
     Training training = {.config = config, .folder = folder, .evaluated_step = -1};
     *summary = NULL;
     folder->path[0] = folder->checkpoint[0] = '\0';
-    (void)signal(SIGUSR1, SIG_IGN); /* before the first step there is nothing to save */
     Status status = start(&training, group);
     if (status == STATUS_OK) {
         status = train_to_the_end(&training);
         progress_interrupt(&training.meter);
         status = finish(&training, status, summary);
+    }
+    if (status == STATUS_OK || group_error_is_shared(group)) {
+        watchdog_release_folder();
     }
     run_close(training.run, status);
     return status;

@@ -1,0 +1,69 @@
+/* Ends a job that no longer moves, and says which rank held it up. The main thread leaves notes on
+ * what it is doing, at the cost of a few stores. Threads beside it pass those between the ranks,
+ * and rank 0 judges them; a deputy does when rank 0 is the one that fell silent. One watchdog
+ * serves the whole launch, so a rank may wait for any time while another makes progress. */
+#ifndef AMPTRAIN_COMM_WATCHDOG_H
+#define AMPTRAIN_COMM_WATCHDOG_H
+
+#include "comm/group.h"
+
+typedef enum Activity {
+    ACTIVITY_WORKING,   /* outside steps; progress for as long as it uses the processor */
+    ACTIVITY_WRITING,   /* likewise, even while the file system keeps it waiting */
+    ACTIVITY_COMPUTING, /* in a step; progress is the next operation */
+    ACTIVITY_LOADING,   /* waiting for a batch */
+    ACTIVITY_WAITING    /* in a collective */
+} Activity;
+
+typedef struct Position {
+    int64_t step;      /* counted from 1; 0 before the first */
+    uint64_t progress; /* changes whenever the rank gets on */
+    Activity activity;
+    int ranks; /* in the group that it acts with */
+    bool is_in_step;
+    char place[192]; /* "the all-reduce of gradient bucket 2" */
+    char hostname[64];
+} Position;
+
+/* All ranks together. Notes are harmless without it. */
+Status watchdog_start(const Group *world);
+/* All ranks together, after their last collective. It still guards the end of MPI. */
+void watchdog_leave_peers(const Group *world);
+void watchdog_stop(void);
+void watchdog_set_timeout(double timeout_s);
+/* Ends the job over the last error, which only this rank knows. */
+_Noreturn void watchdog_end_job(Status status);
+
+/* Notes are the main thread's. Their texts must be literals. */
+typedef struct Note {
+    Activity activity;
+    const char *what; /* "a broadcast"; or NULL */
+    int ranks;
+} Note;
+
+void watchdog_note_task(const char *task); /* "set-up", "tuning", "the checkpoint" */
+void watchdog_note_step(int64_t step);
+/* Returns the note that it replaces, to be put back afterwards. Each call counts as progress. */
+Note watchdog_note(Note note);
+
+/* For a call that writes files and returns a Status. These do not nest. */
+#define WHILE_WRITING(call) (watchdog_begin_writing(), watchdog_end_writing(call))
+void watchdog_begin_writing(void);
+Status watchdog_end_writing(Status status);
+
+/* Called from another thread when the notes stand still. If a step is under way, fills in the step,
+ * the activity, the place and the progress within the step, and returns true. */
+typedef bool (*Locator)(void *context, Position *position);
+void watchdog_follow(Locator locator, void *context); /* replaces the one before */
+void watchdog_unfollow(const void *context);
+
+/* Called from another thread, just before the job is ended. */
+typedef void (*LastWords)(void *context, const char *reason);
+/* On rank 0: keeps the folder's file of positions current, until watchdog_release_folder(), which
+ * removes it. */
+void watchdog_keep_folder(const char *folder, LastWords last_words, void *context);
+void watchdog_release_folder(void);
+/* Appends where each rank was, if the folder's run has not come to an orderly end. */
+Status watchdog_read_positions(const char *folder, Text *text);
+
+#endif

@@ -1,0 +1,153 @@
+/* This rank's position: the main thread's notes, and what counts as progress. A reader may catch a
+ * note half written, which does no harm: only a position that stands still is ever judged. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "comm/watchdog_parts.h"
+
+#define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
+
+/* Well above what the idle threads of MPI, the GPU's driver and the watchdog use. */
+static const double BUSY_SHARE = 0.05;
+
+static struct {
+    _Atomic(const char *) task;
+    _Atomic(const char *) what;
+    _Atomic(Activity) activity;
+    atomic_int ranks;
+    _Atomic(int64_t) step;
+    _Atomic(uint64_t) count;
+} notes = {.task = "start-up"};
+
+static struct {
+    pthread_mutex_t mutex; /* held while the locator runs */
+    Locator locator;
+    void *context;
+} followed = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static struct {
+    pthread_mutex_t mutex;
+    uint64_t count; /* of the notes that it belongs to */
+    bool is_found;
+    Position position;
+} located = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static clockid_t main_clock = CLOCK_PROCESS_CPUTIME_ID;
+
+void notes_adopt_thread(void) {
+    (void)pthread_getcpuclockid(pthread_self(), &main_clock);
+}
+
+void watchdog_note_task(const char *task) {
+    STORE(notes.task, task);
+    STORE(notes.count, notes.count + 1);
+}
+
+void watchdog_note_step(int64_t step) {
+    STORE(notes.step, step);
+}
+
+Note watchdog_note(Note note) {
+    Note previous = {notes.activity, notes.what, notes.ranks};
+    STORE(notes.activity, note.activity);
+    STORE(notes.what, note.what);
+    STORE(notes.ranks, note.ranks);
+    STORE(notes.count, notes.count + 1);
+    return previous;
+}
+
+static Note before_writing;
+
+void watchdog_begin_writing(void) {
+    before_writing = watchdog_note((Note){ACTIVITY_WRITING, "the run folder", notes.ranks});
+}
+
+Status watchdog_end_writing(Status status) {
+    (void)watchdog_note(before_writing);
+    return status;
+}
+
+void watchdog_follow(Locator locator, void *context) {
+    if (followed.context != context) {
+        pthread_mutex_lock(&followed.mutex);
+        followed.locator = locator;
+        followed.context = context;
+        pthread_mutex_unlock(&followed.mutex);
+    }
+}
+
+void watchdog_unfollow(const void *context) {
+    if (followed.context == context) {
+        watchdog_follow(NULL, NULL);
+    }
+}
+
+void notes_locate(void) {
+    static uint64_t earlier_count;
+    uint64_t count = notes.count;
+    if (count != earlier_count) {
+        earlier_count = count;
+        return;
+    }
+    Position position = {.step = notes.step};
+    pthread_mutex_lock(&followed.mutex);
+    bool is_found = followed.locator != NULL && followed.locator(followed.context, &position);
+    pthread_mutex_unlock(&followed.mutex);
+    pthread_mutex_lock(&located.mutex);
+    located.count = count;
+    located.is_found = is_found;
+    located.position = position;
+    pthread_mutex_unlock(&located.mutex);
+}
+
+void notes_read(Position *position) {
+    uint64_t count = notes.count;
+    const char *what = notes.what;
+    *position = (Position){.step = notes.step, .activity = notes.activity};
+    TEXT_SET(position->place, "%s%s%s", what != NULL ? what : "", what != NULL ? " during " : "",
+             notes.task);
+    pthread_mutex_lock(&located.mutex);
+    if (located.is_found && located.count == count && position->activity != ACTIVITY_WRITING) {
+        *position = located.position;
+        position->is_in_step = true;
+    }
+    pthread_mutex_unlock(&located.mutex);
+    position->ranks = notes.ranks;
+    position->progress += count;
+}
+
+static double read_processor_s(clockid_t clock) {
+    struct timespec used = {0};
+    (void)clock_gettime(clock, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+static bool has_used_processor(double elapsed_s) {
+    static double earlier_main_s;
+    static double earlier_process_s;
+    double main_s = read_processor_s(main_clock);
+    double process_s = read_processor_s(CLOCK_PROCESS_CPUTIME_ID);
+    bool is_busy =
+        main_s > earlier_main_s || process_s - earlier_process_s > BUSY_SHARE * elapsed_s;
+    earlier_main_s = main_s;
+    earlier_process_s = process_s;
+    return is_busy;
+}
+
+void notes_sample(double elapsed_s, double patience_s, Position *position) {
+    static uint64_t earlier_progress;
+    static uint64_t credit;
+    static double unchanged_s;
+    notes_read(position);
+    unchanged_s = position->progress == earlier_progress ? unchanged_s + elapsed_s : 0;
+    earlier_progress = position->progress;
+    Activity activity = position->activity;
+    bool is_busy = has_used_processor(elapsed_s) && activity == ACTIVITY_WORKING;
+    bool is_long_work = (is_busy || activity == ACTIVITY_WRITING) && unchanged_s < patience_s;
+    /* A step that keeps no peer waiting may take any time. */
+    bool is_alone =
+        position->ranks == 1 && (activity == ACTIVITY_COMPUTING || activity == ACTIVITY_WAITING);
+    credit += is_long_work || is_alone;
+    position->progress += credit;
+}

@@ -1,0 +1,56 @@
+/* A library that, preloaded, plants the fault that $FAULT names in the rank $FAULT_RANK. */
+#include <fcntl.h>
+#include <mpi.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { HEALTHY_SUMS = 30, SLOW_WRITE_S = 4 };
+
+static bool is_chosen(const char *fault) {
+    const char *chosen = getenv("FAULT");
+    return chosen != NULL && strcmp(chosen, fault) == 0;
+}
+
+static bool is_planted_here(const char *fault) {
+    const char *chosen = getenv("FAULT_RANK");
+    const char *own = getenv("OMPI_COMM_WORLD_RANK");
+    return is_chosen(fault) && chosen != NULL && own != NULL && strcmp(chosen, own) == 0;
+}
+
+int MPI_Init_thread(int *count, char ***words, int required, int *provided) {
+    return PMPI_Init_thread(count, words, is_chosen("one_thread") ? MPI_THREAD_FUNNELED : required,
+                            provided);
+}
+
+/* With one batch norm and one bucket, a step has three sums: forward, backward, gradients. */
+int MPI_Iallreduce(const void *source, void *target, int count, MPI_Datatype type, MPI_Op operation,
+                   MPI_Comm communicator, MPI_Request *request) {
+    static int sums;
+    int index = operation == MPI_SUM && count > 4 ? sums++ : 0;
+    if (index == HEALTHY_SUMS + 1 && is_planted_here("skip_sum")) {
+        *request = MPI_REQUEST_NULL;
+        return MPI_SUCCESS;
+    }
+    int code = PMPI_Iallreduce(source, target, count, type, operation, communicator, request);
+    if (code == MPI_SUCCESS && index == HEALTHY_SUMS + 2 && is_planted_here("wrong_sum")) {
+        code = PMPI_Wait(request, MPI_STATUS_IGNORE);
+        *(float *)target += 1;
+    }
+    return code;
+}
+
+int rename(const char *source, const char *target) {
+    if (strstr(target, "checkpoint-") != NULL) {
+        if (is_planted_here("slow_write")) {
+            (void)sleep(SLOW_WRITE_S);
+        }
+        if (is_planted_here("stop_in_write")) {
+            (void)raise(SIGSTOP);
+        }
+    }
+    return renameat(AT_FDCWD, source, AT_FDCWD, target);
+}

@@ -1,0 +1,119 @@
+#include "trainer/run/whereabouts.h"
+
+#include "core/clock.h"
+#include "core/memory.h"
+#include "trainer/run/pipeline.h"
+
+#define PEEK(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
+
+enum { COPY_POLLS = 200, COPY_POLL_NS = 1000000 };
+
+/* The steps that the device has finished, and its clock at the end of the last. */
+static int64_t count_finished(const Pipeline *pipeline, int64_t *end_ns) {
+    int64_t finished = PEEK(pipeline->seen);
+    *end_ns = 0;
+    for (int slot = 0; slot < RESULT_SLOTS; slot++) {
+        const StepResult *result = pipeline_find_result(pipeline, slot);
+        int64_t sequence = PEEK(result->sequence);
+        if (sequence >= finished) {
+            finished = sequence;
+            *end_ns = result->end_ns;
+        }
+    }
+    return finished;
+}
+
+static bool fetch_stamps(const Executor *executor) {
+    Device *device = executor->device;
+    size_t bytes = executor->program.buffers[BUFFER_STAMPS].bytes;
+    if (bytes == 0 ||
+        device->functions->copy(device, STREAM_TRANSFER, executor->stamp_copy,
+                                executor->buffers[BUFFER_STAMPS], bytes) != STATUS_OK) {
+        return false;
+    }
+    bool is_idle = false;
+    for (int poll = 0; poll < COPY_POLLS && !is_idle; poll++) {
+        clock_sleep_ns(COPY_POLL_NS);
+        if (device->functions->query(device, STREAM_TRANSFER, &is_idle) != STATUS_OK) {
+            return false;
+        }
+    }
+    return is_idle;
+}
+
+/* Stamps older than `since_ns` are left from the step before. */
+static Span find_open_span(const Executor *executor, int64_t since_ns, uint64_t *progress) {
+    const Program *program = &executor->program;
+    const int64_t *stamps = executor->stamp_copy;
+    Span open = {.phase = PHASE_DATA, .layer = -1};
+    int64_t latest_ns = since_ns + 1;
+    int bucket = -1;
+    for (int index = 0; index < program->span_count; index++) {
+        const Span *span = &program->spans[index];
+        int64_t begin_ns = stamps[span->begin_stamp];
+        if (span->lane == LANE_COMPUTE && begin_ns >= latest_ns) {
+            open = *span;
+            latest_ns = begin_ns;
+        } else if (span->lane == LANE_COMM && bucket < 0 && stamps[span->end_stamp] <= since_ns) {
+            bucket = span->bucket;
+        }
+    }
+    open.bucket = bucket;
+    *progress += (uint64_t)latest_ns + (uint64_t)bucket;
+    return open;
+}
+
+static void name_span(const Pipeline *pipeline, const Span *span, Position *position) {
+    const char *layer = span->layer >= 0 ? pipeline->graph->layers[span->layer].name : NULL;
+    bool waits = span->phase == PHASE_SYNCBN || span->phase == PHASE_ALLREDUCE;
+    position->activity = waits ? ACTIVITY_WAITING : ACTIVITY_COMPUTING;
+    if (span->phase == PHASE_SYNCBN && layer != NULL) {
+        TEXT_SET(position->place, "the %s all-reduce of batch norm %s",
+                 span->pass == PASS_FORWARD ? "forward" : "backward", layer);
+    } else if (span->phase == PHASE_ALLREDUCE && span->bucket >= 0) {
+        TEXT_SET(position->place, "the all-reduce of gradient bucket %d", span->bucket);
+    } else {
+        TEXT_SET(position->place, "the %s phase%s%s%s", phase_name(span->phase),
+                 layer != NULL ? " of layer " : "", layer != NULL ? layer : "",
+                 pipeline->plan.training ? "" : " during evaluation");
+    }
+}
+
+static void name_unstamped(const Pipeline *pipeline, const Instruction *issuing,
+                           Position *position) {
+    const Executor *executor = &pipeline->executor;
+    if (issuing != NULL &&
+        (!executor->device->info.asynchronous || executor->comm->info.needs_host)) {
+        Span span = {.phase = issuing->phase,
+                     .layer = issuing->layer,
+                     .pass = issuing->pass,
+                     .bucket = PEEK(executor->awaited_bucket)};
+        name_span(pipeline, &span, position);
+    } else if (pipeline->plan.training) {
+        position->activity = ACTIVITY_WAITING;
+        TEXT_SET(position->place, "a kernel or a collective that no stamp tells apart");
+    } else {
+        position->activity = ACTIVITY_COMPUTING;
+        TEXT_SET(position->place, "a batch of the evaluation");
+    }
+}
+
+bool whereabouts_locate(void *context, Position *position) {
+    const Pipeline *pipeline = context;
+    const Executor *executor = &pipeline->executor;
+    const Instruction *issuing = PEEK(executor->issuing);
+    int64_t end_ns = 0;
+    int64_t finished = count_finished(pipeline, &end_ns);
+    if (issuing == NULL && finished >= PEEK(pipeline->issued)) {
+        return false;
+    }
+    position->step = pipeline->plan.training ? finished + 1 : position->step;
+    position->progress = (uint64_t)finished + (uintptr_t)issuing;
+    if (fetch_stamps(executor)) {
+        Span span = find_open_span(executor, end_ns, &position->progress);
+        name_span(pipeline, &span, position);
+    } else {
+        name_unstamped(pipeline, issuing, position);
+    }
+    return true;
+}

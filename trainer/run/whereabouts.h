@@ -1,0 +1,11 @@
+/* Tells the watchdog where in a step this rank is. A GPU runs behind the host, and inside a graph
+ * the host sees nothing of it, so the answer comes from the stamps that the device has left. */
+#ifndef AMPTRAIN_TRAINER_RUN_WHEREABOUTS_H
+#define AMPTRAIN_TRAINER_RUN_WHEREABOUTS_H
+
+#include "comm/watchdog.h"
+
+/* A Locator; the context is a Pipeline. */
+bool whereabouts_locate(void *context, Position *position);
+
+#endif
