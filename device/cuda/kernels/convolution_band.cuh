@@ -227,9 +227,4 @@ DEVICE_INLINE void band_transform(const Chain &chain, const Band &band, Load loa
     }
 }
 
-DEVICE_INLINE void band_await() {
-    async_await_groups<0>();
-    __syncthreads();
-}
-
 #endif

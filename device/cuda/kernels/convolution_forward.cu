@@ -109,20 +109,9 @@ __global__ void __launch_bounds__(CHAIN_MAX_THREADS) convolution_forward(Forward
     }
     Patch<F> patch(chain.layout);
     patch.prefetch(chain);
-    band_await();
-
-    double sum = 0;
-    double square_sum = 0;
-    if (patch.rows > 0) {
-        typename F::ResultPack packs[F::ROWS];
-        patch.compute(chain, packs);
-        if (chain.sums != nullptr) {
-            measure(patch, packs, sum, square_sum);
-        }
-    }
-    if (chain.sums != nullptr) {
-        chain_add_sums<F>(chain, sum, square_sum);
-    }
+    chain_finish(chain, patch, [&](const auto &packs, double &sum, double &square_sum) {
+        measure(patch, packs, sum, square_sum);
+    });
 }
 
 } // namespace

@@ -90,8 +90,8 @@ template <typename F> struct GradientSums {
     }
 
     DEVICE_INLINE void measure(const Patch<F> &patch,
-                               const typename F::ResultPack (&packs)[F::ROWS], float &sum,
-                               float &product_sum) const {
+                               const typename F::ResultPack (&packs)[F::ROWS], double &sum,
+                               double &product_sum) const {
         auto means = pack_load<Pack<NUMBER_FP32, F::LANE_CHANNELS>>(moments, patch.channel);
         float inverse_deviation = reinterpret_cast<const float *>(
             moments)[F::RESULT + patch.channel + patch_summed_channel<F>()];
@@ -130,20 +130,9 @@ __global__ void __launch_bounds__(CHAIN_MAX_THREADS)
     if (chain.sums != nullptr) {
         epilogue.prefetch(job.after, patch);
     }
-    band_await();
-
-    float sum = 0.0F;
-    float product_sum = 0.0F;
-    if (patch.rows > 0) {
-        typename F::ResultPack packs[F::ROWS];
-        patch.compute(chain, packs);
-        if (chain.sums != nullptr) {
-            epilogue.measure(patch, packs, sum, product_sum);
-        }
-    }
-    if (chain.sums != nullptr) {
-        chain_add_sums<F>(chain, sum, product_sum);
-    }
+    chain_finish(chain, patch, [&](const auto &packs, double &sum, double &product_sum) {
+        epilogue.measure(patch, packs, sum, product_sum);
+    });
 }
 
 } // namespace

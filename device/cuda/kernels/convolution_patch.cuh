@@ -199,4 +199,24 @@ DEVICE_INLINE void chain_add_sums(const Chain &chain, double first, double secon
     }
 }
 
+/* Waits for the block's tile, and makes the patch. With an epilogue, `measure(packs, first,
+ * second)` gives the warp's two sums for patch_summed_channel(). The whole block calls it. */
+template <typename F, typename Measure>
+DEVICE_INLINE void chain_finish(const Chain &chain, Patch<F> &patch, Measure measure) {
+    async_await_groups<0>();
+    __syncthreads();
+    double first = 0;
+    double second = 0;
+    if (patch.rows > 0) {
+        typename F::ResultPack packs[F::ROWS];
+        patch.compute(chain, packs);
+        if (chain.sums != nullptr) {
+            measure(packs, first, second);
+        }
+    }
+    if (chain.sums != nullptr) {
+        chain_add_sums<F>(chain, first, second);
+    }
+}
+
 #endif
