@@ -1,12 +1,15 @@
-/* Sums by MPI's nonblocking all-reduce. MPI has no 16-bit floats, so those travel as integers and
- * are added by an operation of ours: in FP32, rounded after each addition, as NCCL's ring does. */
+/* Sums by MPI: large ones through our ring, small ones through MPI's nonblocking all-reduce. MPI
+ * has no 16-bit floats, so those travel as integers and are added by an operation of ours. */
 #include <string.h>
 
 #include "comm/back_ends.h"
 #include "comm/mpi_calls.h"
+#include "comm/ring.h"
+#include "core/clock.h"
 #include "core/memory.h"
 
-enum { BLOCK_ELEMENTS = 2048, STAGING_ALIGNMENT = 64, POLLS_PER_ADVANCE = 4 };
+/* Several rings run at once, so that the link stays busy while one waits for its turn-round. */
+enum { STAGING_ALIGNMENT = 64, IDLE_POLLS_PER_ADVANCE = 4, RING_LANES = 4 };
 
 typedef struct Transfer {
     bool is_active;
@@ -14,7 +17,10 @@ typedef struct Transfer {
     Channel channel;
     Tensor tensor;
     Stream stream;
-    void *host; /* the tensor itself, or its staged copy */
+    void *host;      /* the tensor itself, or its staged copy */
+    bool is_in_ring; /* and not yet summed */
+    int64_t ring_turn;
+    Ring ring; /* its tag is its lane */
 } Transfer;
 
 typedef struct ChannelState {
@@ -22,6 +28,9 @@ typedef struct ChannelState {
     char *staging;
     size_t staging_used;
     int in_flight;
+    int64_t rings_started;
+    int64_t lane_turns[RING_LANES]; /* the rings that each lane has finished */
+    char *scratch;
 } ChannelState;
 
 typedef struct MpiComm {
@@ -35,28 +44,14 @@ typedef struct MpiComm {
     MPI_Op add_bf16;
 } MpiComm;
 
-static void add_16_bit(NumberType type, const uint16_t *source, uint16_t *target, size_t count) {
-    float left[BLOCK_ELEMENTS];
-    float right[BLOCK_ELEMENTS];
-    for (size_t done = 0; done < count; done += BLOCK_ELEMENTS) {
-        size_t block = MINIMUM(count - done, (size_t)BLOCK_ELEMENTS);
-        number_widen(type, source + done, left, block);
-        number_widen(type, target + done, right, block);
-        for (size_t i = 0; i < block; i++) {
-            right[i] += left[i];
-        }
-        number_narrow(type, right, target + done, block);
-    }
-}
-
 static void add_fp16(void *source, void *target, int *count, MPI_Datatype *type) {
     (void)type;
-    add_16_bit(NUMBER_FP16, source, target, (size_t)*count);
+    ring_add(NUMBER_FP16, source, target, (size_t)*count);
 }
 
 static void add_bf16(void *source, void *target, int *count, MPI_Datatype *type) {
     (void)type;
-    add_16_bit(NUMBER_BF16, source, target, (size_t)*count);
+    ring_add(NUMBER_BF16, source, target, (size_t)*count);
 }
 
 static Status stage_out(MpiComm *mpi, Transfer *transfer) {
@@ -71,6 +66,19 @@ static Status stage_out(MpiComm *mpi, Transfer *transfer) {
     return functions->synchronize(mpi->device, transfer->stream);
 }
 
+/* Every rank deals its rings to the lanes alike. */
+static void queue_ring(ChannelState *channel, Transfer *transfer) {
+    int lane = (int)(channel->rings_started % RING_LANES);
+    transfer->is_in_ring = true;
+    transfer->ring_turn = channel->rings_started++ / RING_LANES;
+    transfer->ring = (Ring){.group = &channel->group,
+                            .tag = lane,
+                            .type = transfer->tensor.type,
+                            .values = transfer->host,
+                            .count = shape_elements(&transfer->tensor.shape),
+                            .scratch = channel->scratch + (size_t)lane * RING_SCRATCH_BYTES};
+}
+
 static Status start_sum(Comm *comm, Channel channel, const Tensor *tensor, Stream stream,
                         int *ticket) {
     MpiComm *mpi = (MpiComm *)comm;
@@ -80,11 +88,21 @@ static Status start_sum(Comm *comm, Channel channel, const Tensor *tensor, Strea
         }
     }
     Transfer *transfer = &mpi->transfers[*ticket];
-    *transfer = (Transfer){true, MPI_REQUEST_NULL, channel, *tensor, stream, tensor->data};
+    *transfer = (Transfer){.is_active = true,
+                           .request = MPI_REQUEST_NULL,
+                           .channel = channel,
+                           .tensor = *tensor,
+                           .stream = stream,
+                           .host = tensor->data};
     if (mpi->device->info.asynchronous) {
         TRY(stage_out(mpi, transfer));
     }
     mpi->channels[channel].in_flight++;
+    size_t ranks = (size_t)mpi->channels[channel].group.size;
+    if (ranks > 1 && tensor_bytes(tensor) >= ranks * RING_LEAST_CHUNK_BYTES) {
+        queue_ring(&mpi->channels[channel], transfer);
+        return STATUS_OK;
+    }
     MPI_Datatype type = tensor->type == NUMBER_FP64   ? MPI_DOUBLE
                         : tensor->type == NUMBER_FP32 ? MPI_FLOAT
                                                       : MPI_UINT16_T;
@@ -96,17 +114,46 @@ static Status start_sum(Comm *comm, Channel channel, const Tensor *tensor, Strea
                        operation, mpi->channels[channel].group.communicator, &transfer->request));
 }
 
+static Status poll_rings(MpiComm *mpi, Channel channel, bool *moved) {
+    for (int index = 0; index < mpi->transfer_count; index++) {
+        Transfer *transfer = &mpi->transfers[index];
+        int64_t *turn = &mpi->channels[channel].lane_turns[transfer->ring.tag];
+        if (transfer->is_in_ring && transfer->channel == channel && transfer->ring_turn == *turn) {
+            TRY(ring_poll(&transfer->ring, moved));
+            transfer->is_in_ring = !ring_is_done(&transfer->ring);
+            *turn += !transfer->is_in_ring;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* One poll takes one step of the protocol, and the next chance may be a layer away, so even without
+ * `wait` this goes on for as long as data moves. */
+static Status drive(MpiComm *mpi, Transfer *transfer, bool wait, bool *done) {
+    int64_t moved_ns = clock_now_ns();
+    for (int64_t idle_polls = 0; wait || idle_polls < IDLE_POLLS_PER_ADVANCE;) {
+        bool moved = false;
+        int is_complete = 0;
+        TRY(poll_rings(mpi, transfer->channel, &moved));
+        TRY(MPI_CHECKED(MPI_Test(&transfer->request, &is_complete, MPI_STATUS_IGNORE)));
+        *done = is_complete && !transfer->is_in_ring;
+        if (*done) {
+            break;
+        }
+        idle_polls = moved ? 0 : idle_polls + 1;
+        moved_ns = moved ? clock_now_ns() : moved_ns;
+        if (wait) {
+            mpi_idle(moved_ns, mpi->patience);
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status advance(Comm *comm, int *ticket, bool wait) {
     MpiComm *mpi = (MpiComm *)comm;
     Transfer *transfer = &mpi->transfers[*ticket];
-    int done = wait;
-    if (wait) {
-        TRY(mpi_wait(&transfer->request, mpi->patience));
-    }
-    /* One call takes one step of the protocol, and the next chance may be a layer away. */
-    for (int poll = 0; !done && poll < POLLS_PER_ADVANCE; poll++) {
-        TRY(MPI_CHECKED(MPI_Test(&transfer->request, &done, MPI_STATUS_IGNORE)));
-    }
+    bool done = false;
+    TRY(drive(mpi, transfer, wait, &done));
     if (!done) {
         return STATUS_OK;
     }
@@ -129,6 +176,7 @@ static void close_comm(Comm *comm) {
     MpiComm *mpi = (MpiComm *)comm;
     for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
         group_close(&mpi->channels[channel].group);
+        free(mpi->channels[channel].scratch);
         if (mpi->channels[channel].staging != NULL) {
             mpi->device->functions->release(mpi->device, mpi->channels[channel].staging);
         }
@@ -163,6 +211,9 @@ static Status open_channels(MpiComm *mpi, const Group *group, const CommSettings
     TRY(group_split(group, 0, &mpi->channels[CHANNEL_GRADIENTS].group));
     TRY(group_split(group, group->rank / settings->statistics_ranks,
                     &mpi->channels[CHANNEL_STATISTICS].group));
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
+        TRY(ALLOCATE(mpi->channels[channel].scratch, RING_LANES * RING_SCRATCH_BYTES));
+    }
     for (int channel = 0; mpi->device->info.asynchronous && channel < CHANNEL_COUNT; channel++) {
         size_t bytes =
             settings->channel_bytes[channel] + (size_t)mpi->transfer_count * STAGING_ALIGNMENT;

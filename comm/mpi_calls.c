@@ -17,6 +17,16 @@ Status mpi_check(int code, const char *call) {
     return FAILURE("%.*s failed: %s", (int)strcspn(call, "("), call, reason);
 }
 
+void mpi_idle(int64_t since_ns, Patience patience) {
+    int64_t waited_ns = clock_now_ns() - since_ns;
+    if (patience == PATIENCE_SPIN || waited_ns < SPIN_NS) {
+        return;
+    }
+    /* A sleep in proportion to the wait so far adds at most a few percent to it. */
+    int64_t longest_ns = patience == PATIENCE_SLEEP ? LONG_SLEEP_NS : 10 * SHORT_SLEEP_NS;
+    clock_sleep_ns(MINIMUM(MAXIMUM(waited_ns / 32, SHORT_SLEEP_NS), longest_ns));
+}
+
 Status mpi_wait(MPI_Request *request, Patience patience) {
     int64_t start_ns = clock_now_ns();
     for (;;) {
@@ -25,12 +35,6 @@ Status mpi_wait(MPI_Request *request, Patience patience) {
         if (done) {
             return STATUS_OK;
         }
-        int64_t waited_ns = clock_now_ns() - start_ns;
-        if (patience == PATIENCE_SPIN || waited_ns < SPIN_NS) {
-            continue;
-        }
-        /* A sleep in proportion to the wait so far adds at most a few percent to it. */
-        int64_t longest_ns = patience == PATIENCE_SLEEP ? LONG_SLEEP_NS : 10 * SHORT_SLEEP_NS;
-        clock_sleep_ns(MINIMUM(MAXIMUM(waited_ns / 32, SHORT_SLEEP_NS), longest_ns));
+        mpi_idle(start_ns, patience);
     }
 }

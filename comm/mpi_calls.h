@@ -3,6 +3,7 @@
 #define AMPTRAIN_COMM_MPI_CALLS_H
 
 #include <mpi.h>
+#include <stdint.h>
 
 #include "core/status.h"
 
@@ -16,6 +17,8 @@ typedef enum Patience {
     PATIENCE_SLEEP  /* outside steps, where the wait may be long */
 } Patience;
 
+/* Goes between the polls of a wait in which nothing has happened since that time. */
+void mpi_idle(int64_t since_ns, Patience patience);
 Status mpi_wait(MPI_Request *request, Patience patience);
 
 #endif
