@@ -3,7 +3,8 @@ add_library(amptrain_profile
   fields.c findings.c findings_layers.c findings_phases.c findings_ranks.c findings_surroundings.c
   history.c json.c recorder.c records.c schema.c statistics.c step_row.c steps_file.c summary.c
   summary_json.c summary_load.c summary_tables.c summary_text.c tally.c tensorboard.c trace.c wrap.c)
-target_sources(amptrain_profile PRIVATE csv.c outcome.c)
+target_sources(amptrain_profile PRIVATE csv.c explanation.c explanation_output.c outcome.c)
+target_sources(amptrain_profile PRIVATE projection.c scaling.c scaling_json.c scaling_text.c)
 target_link_libraries(amptrain_profile PUBLIC amptrain_core amptrain::jansson)
 
 set(page_scripts elements.js charts.js ranks.js run.js studies.js main.js)

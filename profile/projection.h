@@ -11,6 +11,7 @@ enum { PROJECTION_MAX_RANKS = 1024, PROJECTION_MAX_POINTS = 80 };
 typedef struct LinkCost {
     double latency_us;      /* of one hop of a collective */
     double gigabytes_per_s; /* bus bandwidth: what each rank sends, and receives, in a second */
+    double host_share;      /* of a transfer's time, what it takes from a CPU that computes */
 } LinkCost;
 
 typedef struct Network {
@@ -39,5 +40,17 @@ typedef struct Projection {
     ProjectedPoint points[PROJECTION_MAX_POINTS];
     int point_count;
 } Projection;
+
+typedef struct ProjectionSettings {
+    Network network; /* with at least one of its links, which then stands in for the other */
+    bool is_strong;
+    int64_t mpi_ring_bytes; /* per rank: MPI sends a smaller sum through a tree */
+    const int *extra_ranks; /* besides the powers of two; at most 64 */
+    int extra_count;
+} ProjectionSettings;
+
+/* `base` needs its phase times, and is best a run at one rank. Efficiency is relative to it. */
+Status projection_make(const Summary *base, const ProjectionSettings *settings,
+                       Projection *projection);
 
 #endif

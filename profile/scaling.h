@@ -12,6 +12,7 @@
 #ifndef AMPTRAIN_PROFILE_SCALING_H
 #define AMPTRAIN_PROFILE_SCALING_H
 
+#include "profile/fields.h"
 #include "profile/projection.h"
 
 enum { SCALING_SCHEMA = 1, SCALING_MAX_RUNS = 64, SCALING_MAX_NOTES = 8 };
@@ -80,5 +81,10 @@ void scaling_add_note(Scaling *scaling, const char *format, ...) PRINTF_LIKE(2);
 Status scaling_to_json(const Scaling *scaling, Text *json);
 Status scaling_to_csv(const Scaling *scaling, Text *csv);
 Status scaling_write_text(const Scaling *scaling, Text *text);
+
+/* A Network in JSON, as scaling.json and `amptrain doctor --json` both hold it under "network". */
+extern const Field SCALING_NETWORK_FIELDS[];
+Status scaling_parse_network(const char *name, const char *text, size_t size, Network *network);
+Status scaling_check_link(const LinkCost *link); /* refuses absurd figures */
 
 #endif

@@ -28,6 +28,15 @@ static const Command commands[] = {
      "which settings differ between two runs, and where the time went"},
     {"sweep", command_sweep, "CONFIG [key=a,b ...] [--small]",
      "time the config's variants, or the product of the lists, in turns; one table"},
+    {"explain", command_explain, "CONFIG [key=value ...] [--steps N]",
+     "rerun with one thing changed at a time, rank the gains, and give the overrides to use"},
+    {"scale", command_scale,
+     "CONFIG [key=value ...] [--strong] [--ranks 1,3,8] [--repeats N] | RUN_DIR ...",
+     "efficiency at 1, 2, 4 ... N ranks, where it is lost, and a projection to 1,024; its links:\n"
+     "      [--links DOCTOR_JSON] [--within US,GB_PER_S] [--between US,GB_PER_S] "
+     "[--ranks-per-node N]"},
+    {"doctor", command_doctor, "[--json] [key=value ...]",
+     "each rank's machine and matrix rate, the links within and between nodes, and what is odd"},
 };
 
 static Status print_help(const Group *world) {

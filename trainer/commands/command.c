@@ -79,6 +79,12 @@ Status command_load_config(const Arguments *arguments, Config *config) {
     return STATUS_OK;
 }
 
+Status command_load_overrides(const char *name, const char *const *overrides, int count,
+                              Config *config) {
+    static const char base[] = "model: {name: resnet20}\ndata: {name: synthetic}\n";
+    return config_parse(name, base, sizeof base - 1, overrides, count, config);
+}
+
 Status command_print(const Group *world, Text *text) {
     Status status = text_check(text);
     if (status == STATUS_OK && world->rank == 0 &&

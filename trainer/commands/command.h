@@ -22,6 +22,9 @@ Status arguments_check_rest(const Arguments *arguments, int fewest, int most, co
 
 /* The rest as CONFIG [key=value ...]. Free the config even after an error. */
 Status command_load_config(const Arguments *arguments, Config *config);
+/* For a command that takes settings but no config file. */
+Status command_load_overrides(const char *name, const char *const *overrides, int count,
+                              Config *config);
 /* Writes results to standard output, on rank 0, and frees the text. */
 Status command_print(const Group *world, Text *text);
 
@@ -30,6 +33,9 @@ Status command_train(const Group *world, Arguments *arguments);
 Status command_plan(const Group *world, Arguments *arguments);
 Status command_report(const Group *world, Arguments *arguments);
 Status command_compare(const Group *world, Arguments *arguments);
+Status command_explain(const Group *world, Arguments *arguments);
 Status command_sweep(const Group *world, Arguments *arguments);
+Status command_scale(const Group *world, Arguments *arguments);
+Status command_doctor(const Group *world, Arguments *arguments);
 
 #endif

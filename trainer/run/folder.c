@@ -94,9 +94,13 @@ static Status create_default(const char *name, char path[PATH_SIZE]) {
     return STATUS_OK;
 }
 
+Status folder_create_empty(const char *name, RunFolder *folder) {
+    return folder->path[0] != '\0' ? files_make_folders(folder->path)
+                                   : create_default(name, folder->path);
+}
+
 Status folder_create(const Config *config, RunFolder *folder) {
-    TRY(folder->path[0] != '\0' ? files_make_folders(folder->path)
-                                : create_default(config->name, folder->path));
+    TRY(folder_create_empty(config->name, folder));
     char path[PATH_SIZE];
     TRY(files_format_path(path, "%s/config.yml", folder->path));
     Text yaml = {0};

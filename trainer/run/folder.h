@@ -13,5 +13,6 @@ typedef struct RunFolder {
 Status folder_choose(const Config *config, RunFolder *folder);
 /* Creates it, as runs/NAME-TIMESTAMP by default, and writes config.yml. */
 Status folder_create(const Config *config, RunFolder *folder);
+Status folder_create_empty(const char *name, RunFolder *folder);
 
 #endif

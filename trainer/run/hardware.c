@@ -1,6 +1,7 @@
 /* The device and the collectives of a run, and what the ranks have in common. */
 #include <string.h>
 
+#include "core/clock.h"
 #include "core/hash.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
@@ -92,7 +93,7 @@ Status hardware_survey(Run *run) {
     return STATUS_OK;
 }
 
-static Status choose_comm(const Run *run, CommKind *kind) {
+Status hardware_choose_comm(const Run *run, CommKind *kind) {
     const Config *config = run->job.config;
     bool on_gpu = run->device->info.asynchronous;
     if (config->comm.backend == COMM_CHOICE_NCCL && !on_gpu) {
@@ -102,7 +103,6 @@ static Status choose_comm(const Run *run, CommKind *kind) {
     bool prefers_nccl = config->comm.backend == COMM_CHOICE_AUTO && on_gpu && comm_has_nccl() &&
                         !run->any_device_is_shared;
     *kind = config->comm.backend == COMM_CHOICE_NCCL || prefers_nccl ? COMM_NCCL : COMM_MPI;
-    *kind = run->training.plan.reduce_gradients && run->job.total_steps > 0 ? *kind : COMM_NONE;
     return STATUS_OK;
 }
 
@@ -115,7 +115,10 @@ Status hardware_open_comm(Run *run) {
         .channel_bytes = {[CHANNEL_GRADIENTS] = (size_t)program->flat_elements *
                                                 number_size(run->training.plan.wire_type),
                           [CHANNEL_STATISTICS] = program->buffers[BUFFER_SUMS].bytes}};
-    TRY(group_agree(run->group, choose_comm(run, &settings.kind)));
+    TRY(group_agree(run->group, hardware_choose_comm(run, &settings.kind)));
+    if (!run->training.plan.reduce_gradients || run->job.total_steps <= 0) {
+        settings.kind = COMM_NONE;
+    }
     TRY(comm_open(run->group, run->device, &settings, &run->comm));
     run->training.executor.comm = run->evaluation.executor.comm = run->comm;
     return STATUS_OK;
@@ -143,6 +146,7 @@ Status hardware_describe_ranks(Run *run) {
                      .has_infiniband = placement->has_infiniband,
                      .clock_mhz = health.clock_mhz,
                      .max_clock_mhz = health.max_clock_mhz,
+                     .core_wait_share = clock_read_core_wait_share(),
                      .peak_memory_bytes = (int64_t)health.peak_bytes,
                      .clock_offset_ns = run->rank_facts[run->group->rank].clock_offset_ns};
     TEXT_SET(own.hostname, "%s", placement->hostname);

@@ -8,6 +8,7 @@
 /* hardware.c */
 Status hardware_open_device(Run *run, Device **device);
 Status hardware_survey(Run *run); /* together: who shares what, and whether the ranks match */
+Status hardware_choose_comm(const Run *run, CommKind *kind); /* after the survey */
 Status hardware_open_comm(Run *run);
 Status hardware_describe_ranks(Run *run); /* together: fills `rank_facts` */
 
