@@ -1,0 +1,243 @@
+"""Trains from the same weights and batches in amptrain and in PyTorch, and compares the updates.
+
+A distance is the norm of the difference from PyTorch's FP64 update, over the norm of that update.
+A ReLU that flips on a rounding error makes deep networks diverge, so a real model takes one step
+and must be within 1e-2, or five times PyTorch's own FP32 distance; a smooth one, within 1e-4.
+"""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from networks import build_network
+from oracle_bench import (
+    Bench,
+    Disagreement,
+    Figure,
+    Samples,
+    Settings,
+    State,
+    compare_evaluation,
+    draw_samples,
+)
+from oracle_layers import SMALL_SMOOTH, LayerNetwork, list_every_type, list_smooth_types
+from safetensors.torch import save_file
+from torch import nn
+from torch.optim import lr_scheduler
+
+CLASSES = 5
+TEST_SAMPLES = 7  # divides neither among the ranks nor into batches
+ROUGH_TOLERANCE = 1e-2
+SMOOTH_TOLERANCE = 1e-4
+
+COMMON: Settings = {
+    "model.classes": CLASSES,
+    "data.global_batch": 8,
+    "train.steps": 1,
+    "train.accumulate": 1,
+    "train.label_smoothing": 0,
+    "optimizer.name": "sgd",
+    "optimizer.lr": 0.02,
+    "optimizer.weight_decay": 0.01,
+    "optimizer.clip_norm": 0,
+    "optimizer.schedule": "constant",
+    "optimizer.warmup_steps": 0,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: tuple[int, ...]
+    settings: Settings = field(default_factory=dict)
+    smooth: bool = False
+    label_shape: tuple[int, ...] = ()
+
+
+def build_case_network(settings: Settings, shape: tuple[int, ...]) -> nn.Module:
+    if "model.layers" in settings:
+        network = LayerNetwork(settings["model.layers"], shape)
+    else:
+        shortcut = settings.get("model.shortcut", "pad")
+        network = build_network(settings["model.name"], CLASSES, shortcut, dropout=0)
+    # Batch norm starts from ones and zeros, which would hide a value that is ignored or misplaced.
+    for module in network.modules():
+        if hasattr(module, "running_mean"):
+            nn.init.uniform_(module.weight, 0.5, 1.5)
+            nn.init.uniform_(module.running_var, 0.5, 1.5)
+            nn.init.normal_(module.bias, std=0.2)
+            nn.init.normal_(module.running_mean, std=0.2)
+    return network
+
+
+def build_optimizer(network: nn.Module, settings: Settings) -> Any:
+    own = ("lr", "weight_decay", "momentum", "nesterov", "betas", "eps")
+    options = {key: settings[f"optimizer.{key}"] for key in own if f"optimizer.{key}" in settings}
+    if settings["optimizer.name"] == "adamw":
+        return torch.optim.AdamW(network.parameters(), **options)
+    return torch.optim.SGD(network.parameters(), **({"momentum": 0.9} | options))
+
+
+def build_scheduler(optimizer: Any, settings: Settings) -> Any:
+    warmup, schedule = settings["optimizer.warmup_steps"], settings["optimizer.schedule"]
+    parts = [lr_scheduler.LinearLR(optimizer, 1 / warmup, 1, warmup - 1)] if warmup else []
+    if schedule == "cosine":
+        parts.append(lr_scheduler.CosineAnnealingLR(optimizer, settings["train.steps"] - warmup))
+        return lr_scheduler.SequentialLR(optimizer, parts, [warmup]) if warmup else parts[0]
+    milestones = settings.get("optimizer.milestones", [])
+    gamma = settings.get("optimizer.gamma", 0.1)
+    parts.append(lr_scheduler.MultiStepLR(optimizer, milestones, gamma))
+    return lr_scheduler.ChainedScheduler(parts)
+
+
+def train_reference(
+    start: nn.Module, settings: Settings, train: Samples, number_type: Any
+) -> State:
+    """One process with the whole batch, which is what synchronized batch norm must equal."""
+    network = copy.deepcopy(start).to(number_type).train()
+    optimizer = build_optimizer(network, settings)
+    scheduler = build_scheduler(optimizer, settings)
+    batch, passes = settings["data.global_batch"], settings["train.accumulate"]
+    criterion = nn.CrossEntropyLoss(label_smoothing=settings["train.label_smoothing"])
+    for images, labels in zip(train.images.split(batch), train.labels.split(batch), strict=True):
+        optimizer.zero_grad()
+        for part, answers in zip(images.chunk(passes), labels.chunk(passes), strict=True):
+            (criterion(network(part.to(number_type)), answers) / passes).backward()
+        if settings["optimizer.clip_norm"]:
+            nn.utils.clip_grad_norm_(network.parameters(), settings["optimizer.clip_norm"])
+        optimizer.step()
+        scheduler.step()
+    return network.state_dict()
+
+
+def measure_distances(start: State, end: State, exact: State, names: list[str]) -> dict[str, float]:
+    """Of all the tensors together, under "", and of each. A tensor whose update is next to nothing
+    is measured against a hundredth of the typical update."""
+    errors = {name: (end[name] - exact[name]).norm().item() for name in names}
+    updates = {name: (exact[name] - start[name]).norm().item() for name in names}
+    whole = math.hypot(*updates.values())
+    least = 0.01 * whole / math.sqrt(sum(start[name].numel() for name in names))
+    distances = {
+        name: errors[name] / max(updates[name], least * math.sqrt(start[name].numel()))
+        for name in names
+    }
+    return {"": math.hypot(*errors.values()) / whole} | distances
+
+
+def judge(
+    title: str, ours: dict[str, float], theirs: dict[str, float], smooth: bool
+) -> list[Figure]:
+    """The worst tensor is judged too, since a wrong bias would vanish in the whole."""
+    worst = max(filter(None, ours), key=ours.__getitem__)
+    figures = []
+    for name, value, own in (
+        (title, ours[""], theirs[""]),
+        (f"{title}, worst tensor", ours[worst], max(theirs.values())),
+    ):
+        limit = SMOOTH_TOLERANCE if smooth else max(ROUGH_TOLERANCE, 5 * own)
+        where = "" if name == title else f"{worst}; "
+        figures.append(Figure(name, value, limit, f"{where}PyTorch FP32 {own:.1e}"))
+    return figures
+
+
+def check_training(case: Case, bench: Bench) -> list[Figure]:
+    settings = COMMON | case.settings
+    count = settings["train.steps"] * settings["data.global_batch"]
+    train = draw_samples(count, case.shape, CLASSES, case.label_shape)
+    test = draw_samples(TEST_SAMPLES, case.shape, CLASSES, case.label_shape)
+    network = build_case_network(settings, case.shape)
+    start = copy.deepcopy(network.state_dict())
+    path = bench.folder / "start.safetensors"
+    save_file(start, path)
+    summary = bench.run(settings | {"model.weights": str(path)}, train, test)
+    exact = train_reference(network, settings, train, torch.float64)
+    theirs = train_reference(network, settings, train, torch.float32)
+    ours = bench.load_weights(network)
+
+    for name in start:
+        if name.endswith("num_batches_tracked") and ours[name] != exact[name]:
+            raise Disagreement(f"{name} is {ours[name]}, but PyTorch's is {exact[name]}")
+    figures = []
+    for title, names in (
+        ("weights", [name for name, _ in network.named_parameters()]),
+        ("statistics", [name for name in start if ".running_" in name]),
+    ):
+        distances = [measure_distances(start, end, exact, names) for end in (ours, theirs)]
+        figures += judge(title, distances[0], distances[1], case.smooth)
+    return [*figures, compare_evaluation(summary, network, test)]
+
+
+def list_model_cases() -> dict[str, Case]:
+    cases = {
+        "resnet18": Case((3, 64, 56), {"model.name": "resnet18"}),
+        "resnet50": Case((3, 64, 56), {"model.name": "resnet50"}),
+        "vgg11_bn": Case((3, 64, 40), {"model.name": "vgg11_bn", "model.dropout": 0}),
+        "r3d_18": Case((3, 6, 32, 24), {"model.name": "r3d_18"}),
+        "unet3d": Case((3, 8, 16, 24), {"model.name": "unet3d"}, label_shape=(8, 16, 24)),
+    }
+    for shortcut in ("pad", "projection"):
+        settings = {"model.name": "resnet20", "model.shortcut": shortcut}
+        cases[f"resnet20-{shortcut}"] = Case((3, 32, 32), settings)
+    return cases
+
+
+def list_layer_cases() -> dict[str, Case]:
+    cases = {}
+    variants: dict[str, Settings] = {
+        "": {},
+        "-unfused": {"exec.fuse": False},
+        "-channels_first": {"exec.layout": "channels_first"},
+    }
+    for axes, shape in ((2, (3, 14, 12)), (3, (3, 6, 14, 12))):
+        for suffix, variant in variants.items():
+            settings = {"model.layers": list_every_type(axes)} | variant
+            cases[f"layers-{axes}d{suffix}"] = Case(shape, settings)
+        settings = {"model.layers": list_smooth_types(axes), "train.steps": 3}
+        cases[f"layers-{axes}d-smooth"] = Case(shape, settings, smooth=True)
+    return cases
+
+
+def list_optimizer_cases() -> dict[str, Case]:
+    adamw = {"optimizer.name": "adamw", "optimizer.lr": 0.003, "optimizer.weight_decay": 0.1}
+    tuned = {"optimizer.betas": [0.8, 0.95], "optimizer.eps": 1e-3}
+    cosine = {"optimizer.schedule": "cosine"}
+    multistep = {
+        "optimizer.schedule": "multistep",
+        "optimizer.milestones": [4, 13],
+        "optimizer.gamma": 0.3,
+    }
+    warmup = {"optimizer.warmup_steps": 6}
+    clipping = {"optimizer.clip_norm": 2}
+    accumulation = {"train.accumulate": 3, "data.global_batch": 24}
+    smoothing = {"train.label_smoothing": 0.2}
+    variants: dict[str, Settings] = {
+        "sgd": {},
+        "no-momentum": {"optimizer.momentum": 0},
+        "nesterov": {"optimizer.nesterov": True, "optimizer.momentum": 0.8},
+        "adamw": adamw,
+        "cosine": cosine,
+        "multistep": multistep,
+        "warmup": warmup,
+        "warmup-cosine": warmup | cosine,
+        "warmup-multistep": warmup | multistep,
+        "clipping": clipping,
+        "accumulation": accumulation,
+        "smoothing": smoothing,
+        "loss-scale": clipping | {"amp.loss_scale": "dynamic", "amp.growth_interval": 4},
+        "together": adamw
+        | tuned
+        | warmup
+        | cosine
+        | accumulation
+        | smoothing
+        | {"optimizer.clip_norm": 0.5},
+    }
+    base = {"model.layers": SMALL_SMOOTH, "train.steps": 20}
+    return {
+        f"steps-{name}": Case((3, 10, 8), base | variant, smooth=True)
+        for name, variant in variants.items()
+    }
+
+
+CASES = list_model_cases() | list_layer_cases() | list_optimizer_cases()
