@@ -1,0 +1,17 @@
+/* Seeded configs with random layer lists: every layer type, in 2D and 3D, with branches and with
+ * layers that are read several times. */
+#ifndef AMPTRAIN_TESTS_PLAN_RANDOM_NETWORK_H
+#define AMPTRAIN_TESTS_PLAN_RANDOM_NETWORK_H
+
+#include "trainer/config/config.h"
+
+typedef enum Ingredient {
+    WITH_KINKS = 1,     /* ReLUs and max pools */
+    WITH_PRECISIONS = 2 /* layers with a precision of their own */
+} Ingredient;
+
+/* One FP32 step without decay. `overrides` ends with NULL. */
+Config random_network_configure(int seed, unsigned ingredients, const char *const *overrides);
+void random_network_print(int seed, unsigned ingredients);
+
+#endif

@@ -1,0 +1,251 @@
+/* Each setting really changes the program. Equal results cannot show that: an ignored setting gives
+ * them too. */
+#include "tests/plan/planned.h"
+
+enum { CONVOLUTIONS = 19, BATCH_NORMS = 19, PARAMETER_TENSORS = 59 };
+
+#define SMALL_BUCKETS "comm.bucket_mib=0.05"
+#define DEFAULTS "train.seed=0"
+/* Counts the instructions `it` of a program that meet a condition, and frees the program. */
+#define ASSERT_COUNT(expression, condition, expected)                                              \
+    do {                                                                                           \
+        Planned *counted = expression;                                                             \
+        const InstructionList *list = &counted->program.instructions;                              \
+        int count = 0;                                                                             \
+        for (const Instruction *it = list->items; it < list->items + list->count; it++) {          \
+            count += (condition);                                                                  \
+        }                                                                                          \
+        planned_free(counted);                                                                     \
+        assert_int_equal(count, expected);                                                         \
+    } while (0)
+
+static bool is_operation(const Instruction *instruction, OperationKind kind) {
+    return instruction->kind == INSTRUCTION_OPERATION && instruction->operation.kind == kind;
+}
+
+static bool is_pack(const Instruction *instruction) {
+    return is_operation(instruction, OPERATION_COPY) &&
+           instruction->references[OPERAND_OUTPUT].buffer == BUFFER_WIRE &&
+           instruction->operation.copy.scale == 0.25F;
+}
+
+static int count_buckets_during_backward(const Planned *planned) {
+    int count = 0;
+    for (int index = 0;
+         (index = planned_find(planned, index + 1, INSTRUCTION_REDUCE_BUCKET)) >= 0;) {
+        count += planned_find_operation(planned, index, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) >= 0;
+    }
+    return count;
+}
+
+static void all_buckets_but_the_last_start_during_backward_if_they_may(void **state) {
+    (void)state;
+    Planned *overlapped = RESNET20(SMALL_BUCKETS);
+    Planned *serial = RESNET20(SMALL_BUCKETS, "comm.overlap=false");
+    assert_true(overlapped->program.bucket_count > 5);
+    assert_int_equal(count_buckets_during_backward(overlapped),
+                     overlapped->program.bucket_count - 1);
+    assert_int_equal(count_buckets_during_backward(serial), 0);
+    planned_free(serial);
+    planned_free(overlapped);
+}
+
+static void the_buckets_carry_every_gradient_once_from_the_last_to_the_first(void **state) {
+    (void)state;
+    Planned *planned = RESNET20(SMALL_BUCKETS);
+    size_t end = (size_t)planned->program.flat_elements * number_size(NUMBER_FP16);
+    for (int index = 0;
+         (index = planned_find(planned, index + 1, INSTRUCTION_REDUCE_BUCKET)) >= 0;) {
+        const Instruction *sum = &planned->program.instructions.items[index];
+        size_t bytes = tensor_bytes(&sum->operation.operands[OPERAND_OUTPUT]);
+        assert_int_equal(sum->references[OPERAND_OUTPUT].offset + bytes, end);
+        end -= bytes;
+        assert_true((double)bytes >= planned->settings.bucket_bytes || end == 0);
+    }
+    assert_int_equal(end, 0);
+    planned_free(planned);
+    ASSERT_COUNT(RESNET20(DEFAULTS), it->kind == INSTRUCTION_REDUCE_BUCKET, 1);
+}
+
+static void no_gradient_is_summed_between_accumulated_passes(void **state) {
+    (void)state;
+    Planned *planned = RESNET20(SMALL_BUCKETS, "train.accumulate=3");
+    int first_sum = planned_find(planned, 0, INSTRUCTION_REDUCE_BUCKET);
+    assert_true(first_sum > 0);
+    assert_int_equal(planned_find_operation(planned, first_sum, OPERATION_LOSS), -1);
+    ASSERT_COUNT(planned, is_operation(it, OPERATION_LOSS), 3);
+}
+
+static void a_batch_norm_takes_one_collective_each_way(void **state) {
+    (void)state;
+    Planned *planned = RESNET20(DEFAULTS);
+    const Graph *graph = &planned->job.graph;
+    for (int layer = 0; layer < graph->layer_count; layer++) {
+        int counts[2] = {0};
+        for (int index = 0;
+             (index = planned_find(planned, index + 1, INSTRUCTION_REDUCE_STATISTICS)) >= 0;) {
+            const Instruction *sum = &planned->program.instructions.items[index];
+            counts[sum->pass != PASS_FORWARD] += sum->layer == layer;
+        }
+        assert_int_equal(counts[0], graph->layers[layer].type == LAYER_BATCHNORM);
+        assert_int_equal(counts[1], counts[0]);
+    }
+    ASSERT_COUNT(planned, it->kind == INSTRUCTION_REDUCE_STATISTICS, 2 * BATCH_NORMS);
+    ASSERT_COUNT(RESNET20("model.sync_bn=false"), it->kind == INSTRUCTION_REDUCE_STATISTICS, 0);
+    ASSERT_COUNT(RESNET20("comm.enabled=false"),
+                 it->kind == INSTRUCTION_REDUCE_STATISTICS || it->kind == INSTRUCTION_REDUCE_BUCKET,
+                 0);
+}
+
+/* The stem has no batch norm before it, and needs no input gradient. */
+static void every_convolution_of_resnet20_is_chained_to_its_batch_norms(void **state) {
+    (void)state;
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_FORWARD) && it[1].slot == SLOT_EPILOGUE,
+                 CONVOLUTIONS);
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_FORWARD) && it[-1].slot == SLOT_PROLOGUE,
+                 CONVOLUTIONS - 1);
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_INPUT_GRADIENT) &&
+                     it[-1].slot == SLOT_PROLOGUE,
+                 CONVOLUTIONS - 1);
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_INPUT_GRADIENT) &&
+                     it[1].slot == SLOT_EPILOGUE,
+                 CONVOLUTIONS - 1);
+}
+
+static void without_fusion_each_layer_has_its_own_operations(void **state) {
+    (void)state;
+    ASSERT_COUNT(RESNET20("exec.fuse=false"), it->slot != SLOT_OWN, 0);
+    ASSERT_COUNT(RESNET20("exec.layout=channels_first"), it->slot != SLOT_OWN, 0);
+    ASSERT_COUNT(RESNET20("exec.fuse=false"),
+                 is_operation(it, OPERATION_POINTWISE) && it->operation.relu, BATCH_NORMS);
+    ASSERT_COUNT(RESNET20(DEFAULTS), is_operation(it, OPERATION_POINTWISE) && it->operation.relu,
+                 0);
+}
+
+static void weight_gradients_take_the_side_stream_if_they_may(void **state) {
+    (void)state;
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
+                     it->stream == STREAM_SIDE,
+                 CONVOLUTIONS);
+    ASSERT_COUNT(RESNET20("exec.side_stream=false"), it->stream == STREAM_SIDE, 0);
+    ASSERT_COUNT(RESNET20("timing.detail=layer"), it->stream == STREAM_SIDE, 0);
+}
+
+static void gradients_are_packed_only_where_the_division_cannot_be_folded(void **state) {
+    (void)state;
+    ASSERT_COUNT(RESNET20(DEFAULTS), is_pack(it), 0);
+    ASSERT_COUNT(RESNET20("amp.precision=bf16"), is_pack(it), 0);
+    ASSERT_COUNT(RESNET20("amp.loss_scale=8"), is_pack(it), 1);
+    ASSERT_COUNT(RESNET20("comm.dtype=fp32"), is_pack(it), 1);
+    ASSERT_COUNT(RESNET20("amp.level=O1"), is_pack(it), 1);
+    ASSERT_COUNT(RESNET20("train.accumulate=2"), is_pack(it), 1);
+}
+
+static void the_host_reads_back_as_often_as_it_was_asked_to(void **state) {
+    (void)state;
+    ASSERT_COUNT(RESNET20(DEFAULTS), it->kind == INSTRUCTION_READ_BACK, 0);
+    ASSERT_COUNT(RESNET20("amp.overflow_check=host"), it->kind == INSTRUCTION_READ_BACK, 1);
+    ASSERT_COUNT(RESNET20("amp.overflow_check=per_tensor"), it->kind == INSTRUCTION_READ_BACK,
+                 PARAMETER_TENSORS);
+}
+
+static void each_level_keeps_the_weights_that_it_names(void **state) {
+    (void)state;
+    static const struct {
+        const char *level;
+        size_t master_bytes, copy_bytes, gradient_bytes; /* per element */
+    } rows[] = {{"amp.level=O1", 4, 0, 4}, {"amp.level=O2", 4, 2, 2}, {"amp.level=O3", 2, 0, 2}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Planned *planned = RESNET20(rows[i].level);
+        const Buffer *buffers = planned->program.buffers;
+        size_t elements = (size_t)planned->program.flat_elements;
+        assert_int_equal(buffers[BUFFER_MASTER].bytes, rows[i].master_bytes * elements);
+        assert_int_equal(buffers[BUFFER_WEIGHTS].bytes, rows[i].copy_bytes * elements);
+        assert_int_equal(buffers[BUFFER_GRADIENTS].bytes, rows[i].gradient_bytes * elements);
+        planned_free(planned);
+    }
+}
+
+static void reuse_makes_the_arena_smaller(void **state) {
+    (void)state;
+    Planned *planned = RESNET20("exec.side_stream=false");
+    Program separate;
+    planned->settings.separate_memory = true;
+    assert_ok(job_plan(&planned->job, &planned->settings, &separate));
+    assert_true(planned->program.arena_bytes < separate.arena_bytes);
+    program_free(&separate);
+    planned_free(planned);
+}
+
+static const Span *find_next_compute_span(const Program *program, const Span *span) {
+    while (span < program->spans + program->span_count && span->lane != LANE_COMPUTE) {
+        span++;
+    }
+    return span < program->spans + program->span_count ? span : NULL;
+}
+
+/* Walks the compute stream: each stamp ends one span and begins the next, and all that lies between
+ * belongs to that span's phase. */
+static void expect_partition(TimingDetail detail, bool streams_data) {
+    Planned *planned = RESNET20(SMALL_BUCKETS, "train.accumulate=2", "exec.side_stream=false");
+    Program *program = &planned->program;
+    assert_ok(plan_add_stamps(program, detail, streams_data));
+    assert_ok(plan_verify(program));
+    Span current = streams_data ? program->spans[0] : (Span){.end_stamp = STAMP_FIRST_PLANNED};
+    const Span *rest = program->spans + streams_data;
+    assert_int_equal(program->spans[0].begin_stamp,
+                     streams_data ? STAMP_ARRIVAL : STAMP_FIRST_PLANNED);
+    for (int index = 0; index < program->instructions.count; index++) {
+        const Instruction *it = &program->instructions.items[index];
+        if (it->stream != STREAM_COMPUTE || it->kind == INSTRUCTION_RECORD ||
+            it->kind == INSTRUCTION_AWAIT) {
+            continue;
+        }
+        if (!is_operation(it, OPERATION_STAMP)) {
+            assert_int_equal(it->phase, current.phase);
+            assert_true(detail != TIMING_LAYER || it->layer == current.layer);
+            continue;
+        }
+        size_t stamp = it->references[OPERAND_OUTPUT].offset / sizeof(int64_t);
+        assert_int_equal(current.end_stamp, stamp);
+        rest = find_next_compute_span(program, rest);
+        assert_non_null(rest);
+        current = *rest++;
+        assert_int_equal(current.begin_stamp, stamp);
+    }
+    assert_null(find_next_compute_span(program, rest));
+    assert_int_equal(current.end_stamp, program->stamp_count - 1);
+    planned_free(planned);
+}
+
+static void the_spans_partition_the_step(void **state) {
+    (void)state;
+    expect_partition(TIMING_PHASE, false);
+    expect_partition(TIMING_PHASE, true);
+    expect_partition(TIMING_LAYER, false);
+    Planned *untimed = RESNET20(DEFAULTS);
+    assert_ok(plan_add_stamps(&untimed->program, TIMING_OFF, false));
+    ASSERT_COUNT(untimed, is_operation(it, OPERATION_STAMP), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),
+        cmocka_unit_test(the_buckets_carry_every_gradient_once_from_the_last_to_the_first),
+        cmocka_unit_test(no_gradient_is_summed_between_accumulated_passes),
+        cmocka_unit_test(a_batch_norm_takes_one_collective_each_way),
+        cmocka_unit_test(every_convolution_of_resnet20_is_chained_to_its_batch_norms),
+        cmocka_unit_test(without_fusion_each_layer_has_its_own_operations),
+        cmocka_unit_test(weight_gradients_take_the_side_stream_if_they_may),
+        cmocka_unit_test(gradients_are_packed_only_where_the_division_cannot_be_folded),
+        cmocka_unit_test(the_host_reads_back_as_often_as_it_was_asked_to),
+        cmocka_unit_test(each_level_keeps_the_weights_that_it_names),
+        cmocka_unit_test(reuse_makes_the_arena_smaller),
+        cmocka_unit_test(the_spans_partition_the_step)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
