@@ -1,9 +1,11 @@
 #include "core/clock.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
-enum { NS_PER_S = 1000000000 };
+enum { NS_PER_S = 1000000000, LONGEST_SPIN_NS = 20000000 };
 
 static int64_t read_ns(clockid_t clock) {
     struct timespec now = {0};
@@ -34,4 +36,28 @@ void clock_spin_ns(int64_t duration_ns) {
     int64_t end_ns = clock_now_ns() + duration_ns;
     while (clock_now_ns() < end_ns) {
     }
+}
+
+void clock_delay_ns(int64_t duration_ns) {
+    int64_t end_ns = clock_now_ns() + duration_ns;
+    if (duration_ns > LONGEST_SPIN_NS) {
+        clock_sleep_ns(duration_ns - LONGEST_SPIN_NS);
+    }
+    clock_spin_ns(end_ns - clock_now_ns());
+}
+
+double clock_read_core_wait_share(void) {
+    FILE *stream = fopen("/proc/thread-self/schedstat", "r");
+    if (stream == NULL) {
+        return 0;
+    }
+    char line[96];
+    char *rest = fgets(line, sizeof line, stream);
+    (void)fclose(stream);
+    if (rest == NULL) {
+        return 0;
+    }
+    double running_ns = strtod(rest, &rest);
+    double waiting_ns = strtod(rest, NULL);
+    return running_ns > 0 ? waiting_ns / (running_ns + waiting_ns) : 0;
 }

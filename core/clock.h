@@ -9,5 +9,11 @@ int64_t clock_unix_ns(void); /* since 1970 */
 double clock_ms_since(int64_t start_ns);
 void clock_sleep_ns(int64_t duration_ns);
 void clock_spin_ns(int64_t duration_ns); /* keeps the core busy, as real work would */
+/* Ends on time, unlike a sleep, and holds the core only towards its end. */
+void clock_delay_ns(int64_t duration_ns);
+
+/* Of the time for which this thread has wanted a core, the share that it spent waiting for one; 0
+ * if the kernel does not say. */
+double clock_read_core_wait_share(void);
 
 #endif

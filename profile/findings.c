@@ -55,7 +55,7 @@ void findings_add(Diagnosis *diagnosis, Finding *finding) {
     drop_surplus(summary, finding->cause);
 }
 
-static Status find_common_times(Diagnosis *diagnosis) {
+static Status find_common_ground(Diagnosis *diagnosis) {
     int ranks = diagnosis->facts->world_size;
     double *means = NULL;
     TRY(ALLOCATE(means, ranks));
@@ -65,6 +65,13 @@ static Status find_common_times(Diagnosis *diagnosis) {
         }
         diagnosis->common_ms[phase] = statistics_select(means, ranks, (ranks - 1) / 2);
     }
+    diagnosis->on_one_host = true;
+    for (int rank = 0; rank < ranks; rank++) {
+        const RankFacts *facts = &diagnosis->facts->ranks[rank];
+        diagnosis->on_one_host &= strcmp(facts->hostname, diagnosis->facts->ranks[0].hostname) == 0;
+        means[rank] = facts->core_wait_share;
+    }
+    diagnosis->common_core_wait_share = statistics_select(means, ranks, (ranks - 1) / 2);
     free(means);
     return STATUS_OK;
 }
@@ -76,7 +83,7 @@ Status findings_make(Summary *summary) {
                            .on_gpu = strcmp(summary->facts.device, "cuda") == 0};
     summary->finding_count = 0;
     if (summary->measured_steps > 0 && diagnosis.step_ms > 0) {
-        TRY(find_common_times(&diagnosis));
+        TRY(find_common_ground(&diagnosis));
         findings_find_sharing(&diagnosis);
         findings_check_ranks(&diagnosis);
         findings_check_phases(&diagnosis);

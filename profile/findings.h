@@ -16,6 +16,8 @@ typedef struct Diagnosis {
     bool on_gpu;
     /* What at least half the ranks spend, so that one late rank does not count as everyone. */
     double common_ms[PHASE_COUNT];
+    double common_core_wait_share;
+    bool on_one_host;
     const RankFacts *sharing; /* a rank that takes turns on a GPU or on cores, or NULL */
     double turn_share;        /* of the time, for which that rank has its device; otherwise 1 */
 } Diagnosis;

@@ -4,6 +4,7 @@
  * them all cancels, and it does not matter where or in which step the others wait for it. A lag
  * counts only if it is both large and well outside its standard error. */
 #include <math.h>
+#include <string.h>
 
 #include "profile/findings.h"
 
@@ -13,6 +14,10 @@ static const double least_share = 0.05;    /* of the step, for a steady lag in o
 static const double least_sporadic = 0.10; /* for a lag in a minority of the steps */
 static const double least_input = 0.10;    /* when all ranks wait for data */
 static const double least_errors = 3.5;
+static const double least_core_wait = 0.15; /* beyond the other ranks' share */
+/* How much longer vector code can take while its core's other hardware thread is busy. Taking turns
+ * with a busy process doubles it. */
+static const double sibling_slowness = 0.75;
 
 /* Healthy devices differ in speed by less than this; cores differ more than GPUs do. */
 static double find_speed_tolerance(const Diagnosis *diagnosis, int rank) {
@@ -21,6 +26,21 @@ static double find_speed_tolerance(const Diagnosis *diagnosis, int rank) {
         return 0.30;
     }
     return diagnosis->on_gpu ? 0.05 : 0.15;
+}
+
+static bool has_rival_process(const Diagnosis *diagnosis, int rank) {
+    return diagnosis->facts->ranks[rank].core_wait_share >=
+           diagnosis->common_core_wait_share + least_core_wait;
+}
+
+/* The cores of one machine are alike. If one is slower at everything although the kernel kept the
+ * rank on it, the rank shares the physical core, with a hyperthread or another virtual machine. */
+static double find_uniform_tolerance(const Diagnosis *diagnosis, int rank) {
+    bool keeps_core =
+        diagnosis->facts->ranks[rank].core_wait_share > 0 && !has_rival_process(diagnosis, rank);
+    return !diagnosis->on_gpu && diagnosis->on_one_host && keeps_core
+               ? sibling_slowness
+               : find_speed_tolerance(diagnosis, rank);
 }
 
 static double find_slowness(const Lag *lag) {
@@ -52,7 +72,7 @@ static double find_ordinary_ms(const Diagnosis *diagnosis, int rank, Phase phase
         /* The others are delayed in that phase, so it says nothing about this device. */
         return fmin(fmax(lags[phase].typical_ms, 0), tolerance * lags[phase].others_ms);
     }
-    return fmin(slowness, tolerance) * lags[phase].others_ms;
+    return fmin(slowness, find_uniform_tolerance(diagnosis, rank)) * lags[phase].others_ms;
 }
 
 static void advise_on_device(const Diagnosis *diagnosis, Finding *finding) {
@@ -104,6 +124,12 @@ static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double co
              "typically %.3f +/- %.3f ms. They wait %.3f ms a step, and it waits %.3f ms.",
              phase_name(phase), figures->phase_ms[phase].mean, lag->others_ms, lag->typical_ms,
              2 * lag->typical_error_ms, others_wait_ms, own_wait_ms);
+    if (has_rival_process(diagnosis, rank)) {
+        size_t length = strlen(finding.evidence);
+        text_format(finding.evidence + length, sizeof finding.evidence - length,
+                    " Something else has its core for %.0f%% of the time that it wants it.",
+                    100 * diagnosis->facts->ranks[rank].core_wait_share);
+    }
     if (phase == PHASE_DATA) {
         advise_on_input(diagnosis, &finding);
     } else {
@@ -112,7 +138,27 @@ static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double co
     findings_add(diagnosis, &finding);
 }
 
-/* Names a rank whose device is slow at everything. Returns whether it did. */
+static void add_slow_core(Diagnosis *diagnosis, int rank, double slowness) {
+    const RankFacts *facts = &diagnosis->facts->ranks[rank];
+    const Lag *lags = diagnosis->summary->ranks[rank].lag;
+    double others_ms = lags[PHASE_FORWARD].others_ms + lags[PHASE_BACKWARD].others_ms;
+    Finding finding = findings_begin(CAUSE_OVERSUBSCRIBED, -1, slowness * others_ms);
+    finding.rank = rank;
+    TEXT_SET(finding.text,
+             "Rank %d's core does all its work %.0f%% slower than the others on %s, as when a "
+             "hyperthread or a virtual machine shares the physical core.",
+             rank, 100 * slowness, facts->hostname);
+    TEXT_SET(finding.evidence,
+             "Forward takes %.0f%% longer and backward %.0f%%, yet it waits for cores %s for only "
+             "%.0f%% of the time that it wants them.",
+             100 * find_slowness(&lags[PHASE_FORWARD]), 100 * find_slowness(&lags[PHASE_BACKWARD]),
+             facts->cores, 100 * facts->core_wait_share);
+    TEXT_SET(finding.next_step, "Give each rank a whole physical core, and check that all cores "
+                                "are of one kind; `amptrain doctor` compares the ranks.");
+    findings_add(diagnosis, &finding);
+}
+
+/* Names a rank whose device is slow at everything. Returns whether that accounts for its phases. */
 static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
     const Lag *lags = diagnosis->summary->ranks[rank].lag;
     double tolerance = find_speed_tolerance(diagnosis, rank);
@@ -125,6 +171,12 @@ static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
         !(cost_ms >= least_share * diagnosis->step_ms)) {
         return false;
     }
+    double slowness = fmin(forward_ms / lags[PHASE_FORWARD].others_ms,
+                           backward_ms / lags[PHASE_BACKWARD].others_ms);
+    if (slowness <= find_uniform_tolerance(diagnosis, rank)) {
+        add_slow_core(diagnosis, rank, slowness);
+        return false;
+    }
     add_late_rank(diagnosis, rank, forward_ms > backward_ms ? PHASE_FORWARD : PHASE_BACKWARD,
                   cost_ms, true);
     return true;
@@ -132,9 +184,11 @@ static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
 
 static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
     double lag_ms = find_significant_ms(diagnosis, &diagnosis->summary->ranks[rank].lag[phase]);
-    double cost_ms = lag_ms - find_ordinary_ms(diagnosis, rank, phase);
+    double ordinary_ms = find_ordinary_ms(diagnosis, rank, phase);
+    double cost_ms = lag_ms - ordinary_ms;
     double least_ms = least_share * diagnosis->step_ms;
-    if (cost_ms >= least_ms && lag_ms >= 0.8 * least_ms) {
+    /* A slow device does not slow both phases quite alike. */
+    if (cost_ms >= fmax(least_ms, ordinary_ms / 2) && lag_ms >= 0.8 * least_ms) {
         add_late_rank(diagnosis, rank, phase, cost_ms, false);
     }
 }

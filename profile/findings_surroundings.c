@@ -8,23 +8,16 @@
 /* Shares of the step: a better way that is at hand is worth naming sooner than new hardware. */
 static const double least_avoidable = 0.02;
 static const double least_share = 0.10;
+static const double least_core_wait = 0.25;
 static const double fast_link_gigabytes_per_s = 10; /* 100 Gbit/s */
 
 static bool uses_sockets(const RankFacts *rank) {
     return strstr(rank->transport, "Socket") != NULL || strstr(rank->transport, "tcp") != NULL;
 }
 
-static bool is_on_one_host(const RunFacts *facts) {
-    for (int rank = 1; rank < facts->world_size; rank++) {
-        if (strcmp(facts->ranks[rank].hostname, facts->ranks[0].hostname) != 0) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* How the rank could take a faster way with the hardware that it has, or NULL. */
-static const char *advise_on_transport(const RunFacts *facts, const RankFacts *rank) {
+static const char *advise_on_transport(const Diagnosis *diagnosis, const RankFacts *rank) {
+    const RunFacts *facts = diagnosis->facts;
     bool is_nccl = strcmp(facts->comm, "nccl") == 0;
     if (strcmp(facts->comm, "mpi-staged") == 0) {
         return "Gradients pass through host memory although each rank has a GPU: set "
@@ -39,7 +32,7 @@ static const char *advise_on_transport(const RunFacts *facts, const RankFacts *r
     if (is_nccl && strstr(rank->comm_settings, "NCCL_P2P_DISABLE=1") != NULL) {
         return "Unset NCCL_P2P_DISABLE, so that the GPUs exchange data directly.";
     }
-    if (is_nccl && uses_sockets(rank) && is_on_one_host(facts)) {
+    if (is_nccl && uses_sockets(rank) && diagnosis->on_one_host) {
         return "All ranks are on one machine: unset NCCL_SHM_DISABLE, and give a container enough "
                "shared memory.";
     }
@@ -58,7 +51,7 @@ static bool check_transport(Diagnosis *diagnosis, int index) {
     if (rank->shares_device || !(cost_ms >= least_avoidable * diagnosis->step_ms)) {
         return false;
     }
-    const char *advice = advise_on_transport(diagnosis->facts, rank);
+    const char *advice = advise_on_transport(diagnosis, rank);
     if (advice == NULL && (!uses_sockets(rank) || cost_ms < least_share * diagnosis->step_ms)) {
         return false;
     }
@@ -120,6 +113,9 @@ void findings_find_sharing(Diagnosis *diagnosis) {
         double users = count_users(facts, sharing);
         double places = sharing->shares_device ? 1 : count_cores(sharing->cores);
         diagnosis->turn_share = places > 0 && users > places ? places / users : 1;
+    } else if (!diagnosis->on_gpu && diagnosis->common_core_wait_share >= least_core_wait) {
+        diagnosis->sharing = &facts->ranks[0]; /* with processes that are not this job's */
+        diagnosis->turn_share = 1 - fmin(diagnosis->common_core_wait_share, 1);
     }
 }
 
@@ -150,6 +146,12 @@ static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
                  rank->device_index, rank->hostname);
         TEXT_SET(finding.next_step, "Start one rank for each GPU, and raise data.batch_per_rank or "
                                     "train.accumulate to keep the global batch.");
+    } else if (!rank->shares_cores) {
+        TEXT_SET(finding.evidence,
+                 "Most ranks wait for a core for at least %.0f%% of the time that they want one. "
+                 "The cost is an estimate.",
+                 100 * diagnosis->common_core_wait_share);
+        TEXT_SET(finding.next_step, "Stop what else runs on these cores, or lower data.workers.");
     } else {
         TEXT_SET(finding.evidence,
                  "At least %.0f threads use cores %s of %s. The cost is an estimate.", users,

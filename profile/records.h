@@ -68,6 +68,7 @@ typedef struct RankFacts {
     int clock_mhz;           /* these are read at the last step; 0 or empty where unknown */
     int max_clock_mhz;
     char throttle_reasons[96];
+    double core_wait_share; /* of the time that its main thread wanted a core; 0 where unknown */
     int64_t peak_memory_bytes;
     int64_t clock_offset_ns; /* add to a stamp to get rank 0's host clock */
 } RankFacts;

@@ -56,6 +56,7 @@ const Field schema_rank_facts[] = {FIELD(RankFacts, hostname),
                                    FIELD(RankFacts, clock_mhz),
                                    FIELD(RankFacts, max_clock_mhz),
                                    FIELD(RankFacts, throttle_reasons),
+                                   FIELD(RankFacts, core_wait_share),
                                    FIELD(RankFacts, peak_memory_bytes),
                                    FIELD(RankFacts, clock_offset_ns),
                                    {0}};

@@ -64,7 +64,7 @@ static void run_stamp(const Job *job) {
 }
 
 static void run_delay(const Job *job) {
-    clock_sleep_ns(job->operation->delay_ns);
+    clock_delay_ns(job->operation->delay_ns);
 }
 
 static void run_poison(const Job *job) {

@@ -63,8 +63,8 @@ function timelineSection(run) {
       { label: "comm", pieces: pieces("comm"), isThin: true }].filter((row) => row.pieces.length);
   });
   const end = largest(run.timeline.map((event) => event.begin_ms + event.duration_ms));
-  return rows.length > 0 && section(`One step: step ${count(run.timeline_step)}`,
-    soft("A step of typical length.",
+  return rows.length > 0 && section("One step",
+    soft(`Step ${count(run.timeline_step)}, which is of typical length.`,
       rows.some((row) => row.isThin) && " Under each rank's compute are its gradient all-reduces.",
       ranks.length < run.world_size && " Shown are rank 0, the latest ranks and the earliest."),
     lanes(rows, end, "ms"));
@@ -78,6 +78,7 @@ function rankLines(run, key, label) {
   const series = run.ranks.map(({ rank, [key]: values }) => {
     const isLate = late.includes(rank);
     return { points: values.map((value, i) => [run.points[i].step, value]), tip: `rank ${rank}`, isLate,
+      isDashed: isFew && rank > 0 && key === "step_ms_series", // in step, they would hide each other
       colour: rank === late[0] || (isLate && !isFew) ? "allreduce" : isFew ? LINE_COLOURS[rank] : "wait",
       opacity: isFew || isLate ? 1 : 0.45, width: isFew || isLate ? 1.6 : 1 };
   }).sort((a, b) => a.isLate - b.isLate);

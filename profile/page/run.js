@@ -28,7 +28,8 @@ function findingCards(run) {
   return run.findings.map((finding, place) => {
     const cost = html("span", { class: "cause" },
       `${finding.cause} · ${figure(finding.cost_ms)} ms a step (${percent(finding.cost_ms / run.step_ms)})`);
-    const detail = [soft(finding.evidence), html("p", {}, html("b", {}, "Next: "), finding.next_step)];
+    const advice = finding.next_step.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
+    const detail = [soft(finding.evidence), html("p", {}, html("b", {}, "Next: "), advice)];
     return place === 0 ? verdict("alarm", finding.text, html("p", {}, cost), detail)
       : html("details", { class: "verdict" }, html("summary", {}, cost, " ", finding.text), detail);
   });
@@ -111,6 +112,7 @@ function surroundingsSection({ facts, warmup }) {
     table([["rank", (rank) => rank.index, count], ["host name", (rank) => rank.hostname],
       ["device", (rank) => rank.device_name + (facts.device === "cuda" ? ` #${rank.device_index}` : "") + (rank.shares_device ? " (shared)" : "")],
       ["cores", (rank) => rank.cores + (rank.shares_cores ? " (shared)" : "")], ["threads", (rank) => rank.threads, count],
+      any("core_wait_share") && ["waits for a core", (rank) => rank.core_wait_share, percent],
       any("clock_mhz") && ["MHz", (rank) => rank.clock_mhz, count], any("throttle_reasons") && ["throttled", (rank) => rank.throttle_reasons],
       ["peak memory", (rank) => rank.peak_memory_bytes, bytes], ["transport", (rank) => rank.transport]], ranks),
     folded(`All ${plural(facts.settings.length, "setting")}`,

@@ -208,6 +208,47 @@ static void waiting_for_a_core_is_not_blamed_on_batch_norm_alone(void **state) {
     assert_contains(summary->findings[1].text, "a turn on a core");
 }
 
+/* Rank 1 takes half as long again over all its work. */
+static Simulation *make_uneven_job(double first_wait_share, double second_wait_share) {
+    static const int work[] = {AT_CONV, AT_NORM, AT_NORM_BACK, AT_CONV_BACK};
+    Simulation *job = simulation_reset(2);
+    for (int i = 0; i < COUNT_OF(work); i++) {
+        job->ranks[1].ms[work[i]] *= 1.5;
+    }
+    job->rank_facts[0].core_wait_share = first_wait_share;
+    job->rank_facts[1].core_wait_share = second_wait_share;
+    return job;
+}
+
+static void a_rival_process_is_told_from_a_shared_physical_core(void **state) {
+    (void)state;
+    const Summary *summary = simulation_run(make_uneven_job(0.01, 0.33), 20);
+    assert_contains(expect_first(summary, CAUSE_STRAGGLER, 4.5)->evidence, "its core for 33%");
+    summary = simulation_run(make_uneven_job(0.01, 0.01), 20);
+    assert_int_equal(expect_first(summary, CAUSE_OVERSUBSCRIBED, 4.5)->rank, 1);
+    assert_int_equal(summary->finding_count, 1);
+    Simulation *job = make_uneven_job(0.01, 0.01);
+    TEXT_SET(job->rank_facts[1].hostname, "node1");
+    expect_first(simulation_run(job, 20), CAUSE_STRAGGLER, 4.5);
+}
+
+static void a_delay_on_a_slow_core_keeps_its_own_phase_and_cost(void **state) {
+    (void)state;
+    Simulation *job = make_uneven_job(0.01, 0.01);
+    job->ranks[1].ms[AT_CONV] += 2;
+    const Finding *finding = &simulation_run(job, 20)->findings[1];
+    assert_int_equal(finding->cause, CAUSE_STRAGGLER);
+    assert_int_equal(finding->phase, PHASE_FORWARD);
+    assert_near(finding->cost_ms, 2, 1e-3);
+}
+
+static void other_processes_on_all_cores_are_named(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(2);
+    job->rank_facts[0].core_wait_share = job->rank_facts[1].core_wait_share = 0.5;
+    expect_first(simulation_run(job, 20), CAUSE_OVERSUBSCRIBED, 5);
+}
+
 static void what_was_injected_is_repeated_but_is_no_evidence(void **state) {
     (void)state;
     Simulation *job = simulation_reset(2);
@@ -233,6 +274,9 @@ int main(void) {
         cmocka_unit_test(the_first_descent_of_the_scale_is_not_overflow_but_later_skips_are),
         cmocka_unit_test(sockets_beside_infiniband_follow_the_all_reduce_that_they_slow),
         cmocka_unit_test(shared_cores_are_named),
+        cmocka_unit_test(a_rival_process_is_told_from_a_shared_physical_core),
+        cmocka_unit_test(a_delay_on_a_slow_core_keeps_its_own_phase_and_cost),
+        cmocka_unit_test(other_processes_on_all_cores_are_named),
         cmocka_unit_test(a_straggler_that_dominates_the_step_leads_on_shared_cores),
         cmocka_unit_test(waiting_for_a_core_is_not_blamed_on_batch_norm_alone),
         cmocka_unit_test(what_was_injected_is_repeated_but_is_no_evidence),

@@ -23,7 +23,7 @@ check() {
   fi
 }
 
-check run 'Rank 85 on' 'Injected.' 'One step: step' 'aria-sort="descending"' 'loss scale'
+check run 'Rank 85 on' 'Injected.' 'of typical length' 'aria-sort="descending"' 'loss scale'
 check empty 'No training steps were timed.'
 check comparison 'less than the noise' 'The change by phase'
 check variants 'Second line' 'did not run'
