@@ -20,6 +20,7 @@ typedef struct Diagnosis {
     bool on_one_host;
     const RankFacts *sharing; /* a rank that takes turns on a GPU or on cores, or NULL */
     double turn_share;        /* of the time, for which that rank has its device; otherwise 1 */
+    double least_turn_share;  /* the same for the rank that waits most for a core, as measured */
 } Diagnosis;
 
 /* A finding that points at no rank or layer; `phase` may be -1. */

@@ -73,10 +73,12 @@ static void check_host(Diagnosis *diagnosis) {
 /* A collective cannot end until each of its ranks has had a turn on its device. Only the part of
  * its time that a rank with a device of its own would still spend is the collective's cost. */
 static void add_collective(Diagnosis *diagnosis, Finding *finding) {
-    if (diagnosis->turn_share < 1) {
-        const char *device = diagnosis->sharing->shares_device ? "GPU" : "core";
+    double turn_share = fmin(diagnosis->turn_share, diagnosis->least_turn_share);
+    if (turn_share < 1) {
+        bool shares_gpu = diagnosis->sharing != NULL && diagnosis->sharing->shares_device;
+        const char *device = shares_gpu ? "GPU" : "core";
         size_t length = strlen(finding->text);
-        finding->cost_ms *= diagnosis->turn_share;
+        finding->cost_ms *= turn_share;
         text_format(finding->text + length, sizeof finding->text - length,
                     " Much of that may be waiting for a turn on a %s, so the cost is an estimate.",
                     device);

@@ -101,7 +101,12 @@ static double count_users(const RunFacts *facts, const RankFacts *rank) {
 void findings_find_sharing(Diagnosis *diagnosis) {
     const RunFacts *facts = diagnosis->facts;
     const RankFacts *sharing = NULL;
+    diagnosis->least_turn_share = 1;
     for (const RankFacts *rank = facts->ranks; rank < facts->ranks + facts->world_size; rank++) {
+        if (!diagnosis->on_gpu && rank->core_wait_share >= least_core_wait) {
+            diagnosis->least_turn_share =
+                fmin(diagnosis->least_turn_share, 1 - rank->core_wait_share);
+        }
         if (sharing == NULL ? rank->shares_device || rank->shares_cores
                             : rank->shares_device && !sharing->shares_device) {
             sharing = rank;

@@ -206,6 +206,11 @@ static void waiting_for_a_core_is_not_blamed_on_batch_norm_alone(void **state) {
     expect_first(summary, CAUSE_OVERSUBSCRIBED, 20);
     assert_int_equal(summary->findings[1].cause, CAUSE_SYNCBN);
     assert_contains(summary->findings[1].text, "a turn on a core");
+    job = simulation_reset(2);
+    job->ranks[0].ms[AT_SYNCBN] = job->ranks[1].ms[AT_SYNCBN] = 10;
+    job->rank_facts[1].core_wait_share = 0.5;
+    assert_contains(expect_first(simulation_run(job, 20), CAUSE_SYNCBN, 5)->text,
+                    "a turn on a core");
 }
 
 /* Rank 1 takes half as long again over all its work. */
