@@ -63,6 +63,7 @@ typedef void (*LastWords)(void *context, const char *reason);
  * removes it. */
 void watchdog_keep_folder(const char *folder, LastWords last_words, void *context);
 void watchdog_release_folder(void);
+void watchdog_remove_positions(const char *folder); /* that a dead job left */
 /* Appends where each rank was, if the folder's run has not come to an orderly end. */
 Status watchdog_read_positions(const char *folder, Text *text);
 

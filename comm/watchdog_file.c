@@ -42,6 +42,13 @@ void watchdog_release_folder(void) {
     pthread_mutex_unlock(&kept.mutex);
 }
 
+void watchdog_remove_positions(const char *folder) {
+    char path[PATH_SIZE];
+    if (files_format_path(path, "%s/" POSITIONS_FILE, folder) == STATUS_OK) {
+        (void)unlink(path);
+    }
+}
+
 static void append_rank(Text *text, int rank, const Sighting *sighting) {
     char place[PHRASE_SIZE];
     verdict_describe(&sighting->position, place, sizeof place);

@@ -62,9 +62,9 @@ static Status summarize(Recorder *recorder, const RunEnd *end, Summary **summary
     return summary_conclude(made);
 }
 
-static Status write_summary(const Recorder *recorder, const Summary *summary) {
+static Status write_summary(const char *folder, const Summary *summary) {
     char path[PATH_SIZE];
-    TRY(files_format_path(path, "%s/" SUMMARY_FILE, recorder->folder));
+    TRY(files_format_path(path, "%s/" SUMMARY_FILE, folder));
     Text json = {0};
     Status status = summary_to_json(summary, &json);
     if (status == STATUS_OK) {
@@ -82,27 +82,13 @@ static Status write_snapshot(Recorder *recorder) {
     Summary *summary = NULL;
     Status status = summarize(recorder, NULL, &summary);
     if (status == STATUS_OK) {
-        status = write_summary(recorder, summary);
+        status = write_summary(recorder->folder, summary);
     }
     summary_free(summary);
     int64_t cost_ns = clock_now_ns() - start_ns;
     recorder->next_snapshot_ns = start_ns + MAXIMUM(SNAPSHOT_INTERVAL_MS * INT64_C(1000000),
                                                     cost_ns * SNAPSHOT_COST_DIVISOR);
     return status;
-}
-
-static void keep_evaluation(Summary *base, const Evaluation *evaluation) {
-    int *count = &base->evaluation_count;
-    if (*count > 0 && base->evaluations[*count - 1].step == evaluation->step) {
-        --*count;
-    }
-    if (*count == SUMMARY_MAX_EVALUATIONS) {
-        *count /= 2;
-        for (int i = 0; i < *count; i++) {
-            base->evaluations[i] = base->evaluations[2 * i + 1];
-        }
-    }
-    base->evaluations[(*count)++] = *evaluation;
 }
 
 /* A damaged summary is no reason to refuse a good checkpoint. */
@@ -119,7 +105,7 @@ static void keep_earlier_evaluations(Recorder *recorder) {
     }
     for (int i = 0; i < earlier->evaluation_count; i++) {
         if (earlier->evaluations[i].step <= recorder->base->facts.first_step) {
-            keep_evaluation(recorder->base, &earlier->evaluations[i]);
+            summary_keep_evaluation(recorder->base, &earlier->evaluations[i]);
         }
     }
     summary_free(earlier);
@@ -246,16 +232,16 @@ Status recorder_add_steps(Recorder *recorder, const void *records, int step_coun
 }
 
 Status recorder_add_evaluation(Recorder *recorder, const Evaluation *evaluation) {
-    keep_evaluation(recorder->base, evaluation);
+    summary_keep_evaluation(recorder->base, evaluation);
     tensorboard_add_evaluation(&recorder->events, evaluation);
     TRY(flush_files(recorder));
     return write_snapshot(recorder);
 }
 
-static Status write_results(const Recorder *recorder, const Summary *summary) {
-    TRY(write_summary(recorder, summary));
+Status recorder_write_results(const char *folder, const Summary *summary) {
+    TRY(write_summary(folder, summary));
     char path[PATH_SIZE];
-    TRY(files_format_path(path, "%s/" REPORT_FILE, recorder->folder));
+    TRY(files_format_path(path, "%s/" REPORT_FILE, folder));
     return report_write_run(path, summary);
 }
 
@@ -263,7 +249,7 @@ Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary)
     *summary = NULL;
     Status status = summarize(recorder, end, summary);
     if (status == STATUS_OK && recorder->folder[0] != '\0') {
-        status = write_results(recorder, *summary);
+        status = recorder_write_results(recorder->folder, *summary);
     }
     if (status == STATUS_OK && recorder->trace != NULL) {
         status = end_trace(recorder);
@@ -279,7 +265,7 @@ Status recorder_abandon(Recorder *recorder, const char *reason) {
     Summary *summary = NULL;
     Status status = summarize(recorder, NULL, &summary);
     status = status == STATUS_OK ? summary_set_status(summary, "failed", reason) : status;
-    status = status == STATUS_OK ? write_summary(recorder, summary) : status;
+    status = status == STATUS_OK ? write_summary(recorder->folder, summary) : status;
     summary_free(summary);
     recorder->next_snapshot_ns = INT64_MAX;
     return status;

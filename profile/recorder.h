@@ -34,6 +34,7 @@ Status recorder_add_steps(Recorder *recorder, const void *records, int step_coun
 Status recorder_add_evaluation(Recorder *recorder, const Evaluation *evaluation);
 /* Writes the remaining files. Free the summary with summary_free(). */
 Status recorder_finish(Recorder *recorder, const RunEnd *end, Summary **summary);
+Status recorder_write_results(const char *folder, const Summary *summary); /* JSON and HTML */
 /* For a run that cannot finish: a last summary.json with the status "failed". */
 Status recorder_abandon(Recorder *recorder, const char *reason);
 void recorder_close(Recorder *recorder); /* accepts NULL */

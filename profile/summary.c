@@ -100,6 +100,20 @@ static Status copy_text(Summary *summary, const char *text, const char **target)
     return STATUS_OK;
 }
 
+void summary_keep_evaluation(Summary *summary, const Evaluation *evaluation) {
+    int *count = &summary->evaluation_count;
+    if (*count > 0 && summary->evaluations[*count - 1].step == evaluation->step) {
+        --*count;
+    }
+    if (*count == SUMMARY_MAX_EVALUATIONS) {
+        *count /= 2;
+        for (int i = 0; i < *count; i++) {
+            summary->evaluations[i] = summary->evaluations[2 * i + 1];
+        }
+    }
+    summary->evaluations[(*count)++] = *evaluation;
+}
+
 Status summary_set_status(Summary *summary, const char *status, const char *reason) {
     TRY(copy_text(summary, status, &summary->status));
     return copy_text(summary, reason, &summary->reason);

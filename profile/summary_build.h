@@ -13,6 +13,8 @@ Status summary_allocate_ranks(Summary *summary);
 /* Refuses an index that points outside its list. */
 Status summary_check(const Summary *summary);
 Status summary_set_status(Summary *summary, const char *status, const char *reason);
+/* Replaces one of the same step, and thins the list when it is full. */
+void summary_keep_evaluation(Summary *summary, const Evaluation *evaluation);
 /* Works out the figures that follow from others, and then the findings. */
 Status summary_conclude(Summary *summary);
 /* Reads a folder's summary.json as it is. */

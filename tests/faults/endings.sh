@@ -1,1 +1,162 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
+# Cases for faults.sh: signals, resuming, full disks, bad numbers and bad files.
+
+black_pixel_png=iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgYGAAAAAEAAH2FzhVAAAAAElFTkSuQmCC
+
+fingerprint() { (cd run && cksum ./*.*); }
+has_checkpoint() { compgen -G 'run/checkpoint-*.safetensors' >/dev/null; }
+has_process_ids() { [[ -s pid.0 && -s pid.1 ]]; }
+runs_amptrain() { [[ $(<"/proc/$1/comm") == amptrain ]]; }
+
+# Whether SIGUSR1, bit 10 of the mask, is ignored or caught: the loader has handed over.
+survives_sigusr1() {
+    local label mask
+    while read -r label mask; do
+        if [[ $label == SigIgn: || $label == SigCgt: ]] && ((0x$mask & 0x200)); then
+            return 0
+        fi
+    done <"/proc/$1/status"
+    return 1
+}
+
+sigterm_to_one_rank_stops_all_with_a_checkpoint() {
+    start 2
+    await has_steps
+    kill -TERM "$(<pid.1)"
+    ends_with 1
+    says "stopped after step [0-9]+ by a signal"
+    has_status stopped
+    local step
+    step=$(sed -En 's/.*stopped after step ([0-9]+).*/\1/p' log)
+    [[ -f run/checkpoint-$step.safetensors ]] || fail "no checkpoint of step $step"
+    alone 0 train.resume=auto "train.steps=$((step + 2))"
+    has_status finished
+}
+
+sigusr1_saves_and_never_kills() {
+    start 2
+    await has_process_ids
+    await runs_amptrain "$(<pid.1)"
+    await survives_sigusr1 "$(<pid.1)"
+    ! has_checkpoint || fail "a checkpoint came unasked"
+    until has_checkpoint; do
+        kill -USR1 "$(<pid.1)" || fail "SIGUSR1 killed the rank"
+        sleep 0.02
+    done
+    kill -INT "$(<pid.0)"
+    ends_with 1
+    says "by a signal"
+}
+
+the_time_limit_stops_with_status_0() {
+    alone 0 train.max_minutes=0.002
+    has_status stopped
+    has_checkpoint || fail "no checkpoint"
+}
+
+a_requeued_finished_run_stays_as_it_is() {
+    local saves before
+    for saves in false true; do
+        rm -rf run
+        alone 0 train.steps=12 train.resume=auto "output.save_weights=$saves"
+        before=$(fingerprint)
+        alone 0 train.steps=12 train.resume=auto "output.save_weights=$saves"
+        [[ $(fingerprint) == "$before" ]] || fail "the folder changed"
+    done
+    alone 0 train.steps=0 train.resume=auto
+    grep -q 'test accuracy' log || fail "no evaluation"
+    alone 2 train.steps=12
+    says "already holds a run"
+    [[ $(fingerprint) == "$before" ]] || fail "the folder changed"
+}
+
+a_run_killed_after_its_last_checkpoint_is_completed() {
+    FAULT=die_after_write FAULT_RANK=0 start 1 train.steps=30 train.evaluate=true
+    ends_with nonzero
+    alone 0 train.steps=30 train.evaluate=true train.resume=auto
+    has_status finished
+    [[ -f run/model.safetensors && ! -e run/positions.txt ]] || fail "wrong files: $(ls run)"
+    grep -Eq '"measured_steps":\s*20\b' run/summary.json || fail "the records were lost"
+    grep -Eq '"val_accuracy":\s*[0-9]' run/summary.json || fail "no evaluation in the summary"
+}
+
+two_jobs_cannot_share_a_folder() {
+    start 1 train.resume=auto
+    await has_steps
+    mv log first.log
+    alone 2 train.resume=auto
+    says "run is in use by a job that is still running"
+    kill -TERM "$(<pid.0)"
+    ends_with 1
+}
+
+a_damaged_checkpoint_is_named() {
+    alone 0 train.steps=4 train.checkpoint_every=2
+    truncate -s -9 run/checkpoint-4.safetensors
+    alone 2 train.steps=6 train.resume=auto
+    says "run/checkpoint-4.safetensors.*move it out of its folder"
+    mv run/checkpoint-4.safetensors .
+    alone 0 train.steps=6 train.resume=auto
+}
+
+a_full_disk_harms_no_earlier_file() {
+    alone 0 train.steps=4
+    local before
+    before=$(cksum run/*.safetensors)
+    FAULT=full_disk FAULT_RANK=0 start 2 train.steps=8 train.resume=auto
+    ends_with 1
+    says "run/checkpoint-8.safetensors: cannot write: No space left"
+    [[ $(cksum run/*.safetensors*) == "$before" ]] || fail "the earlier files changed"
+    alone 0 train.steps=8 train.resume=auto
+}
+
+a_quota_reached_in_mid_run_ends_all_ranks() {
+    start 2
+    await has_steps
+    prlimit --pid "$(<pid.0)" --fsize=1000
+    ends_with 1
+    says "rank 0 on $host.*run/.*File too large"
+    reports "rank 1 on $host: "
+}
+
+an_unwritable_folder_is_named() {
+    touch file
+    start 2 output.dir=file/run
+    ends_with 2
+    says "file/run: .*Not a directory"
+    mkdir -p run/.lock # permissions would not stop root
+    start 2
+    ends_with 1
+    says "run: cannot write to the folder"
+}
+
+an_overflow_without_batch_norm_names_its_layer() {
+    start 2 amp.precision=fp16 amp.loss_scale=1 optimizer.lr=1e4 optimizer.name=adamw \
+        optimizer.weight_decay=0 model.sync_bn=false \
+        'model.layers=[{type: conv, name: c1, out: 1, kernel: 1}, {type: conv, name: c2, out: 8, kernel: 3}, {type: global_avgpool}, {type: linear, name: fc}]'
+    ends_with 1
+    says "not finite.*first in layer c2;"
+    has_status failed
+}
+
+differing_weights_are_caught() {
+    FAULT=wrong_sum FAULT_RANK=1 start 2 amp.precision=fp32 train.checkpoint_every=8
+    ends_with 1
+    says "the weights of rank 1 differ from rank 0's at step 16"
+    [[ ! -e run/checkpoint-16.safetensors ]] || fail "the doubtful weights were saved"
+}
+
+# Unshuffled, only rank 1 reads the last image, in step 5.
+a_damaged_image_on_one_rank_is_named() {
+    local index
+    mkdir -p images/train/{a,b}
+    for index in {10..29}; do
+        base64 -d >"images/train/a/$index.png" <<<"$black_pixel_png"
+        cp "images/train/a/$index.png" images/train/b
+    done
+    truncate -s 40 images/train/b/29.png
+    start 2 data.name=folder data.path=images data.shuffle=false
+    ends_with 2
+    says "rank 1 on $host.*images/train/b/29.png"
+    has_status failed
+}

@@ -30,8 +30,8 @@ start() {
     # shellcheck disable=SC2016
     TMPDIR=$PWD/session timeout -k 5 90 "$mpiexec" --oversubscribe --bind-to none -np "$ranks" \
         "${preload[@]}" bash -c 'echo $$ >pid.$OMPI_COMM_WORLD_RANK; exec "$@"' rank \
-        "$amptrain" "$config" output.dir=run "exec.device=$device" "comm.timeout_s=$timeout_s" \
-        "${overrides[@]}" "$@" >out 2>log &
+        "$amptrain" "${COMMAND:-train}" "$config" output.dir=run "exec.device=$device" \
+        "comm.timeout_s=$timeout_s" "${overrides[@]}" "$@" >out 2>log &
     job=$!
 }
 

@@ -1,4 +1,5 @@
 /* A library that, preloaded, plants the fault that $FAULT names in the rank $FAULT_RANK. */
+#include <errno.h>
 #include <fcntl.h>
 #include <mpi.h>
 #include <signal.h>
@@ -47,6 +48,14 @@ int rename(const char *source, const char *target) {
     if (strstr(target, "checkpoint-") != NULL) {
         if (is_planted_here("slow_write")) {
             (void)sleep(SLOW_WRITE_S);
+        }
+        if (is_planted_here("full_disk")) {
+            errno = ENOSPC;
+            return -1;
+        }
+        if (is_planted_here("die_after_write")) {
+            (void)renameat(AT_FDCWD, source, AT_FDCWD, target);
+            (void)raise(SIGKILL);
         }
         if (is_planted_here("stop_in_write")) {
             (void)raise(SIGSTOP);

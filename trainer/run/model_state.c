@@ -167,11 +167,23 @@ Status model_state_share_running(Run *run) {
     return status;
 }
 
+static Status read_checkpoint(const Graph *graph, const char *path, Checkpoint *checkpoint) {
+    Status status = checkpoint_load(graph, path, checkpoint);
+    if (status != STATUS_OK) {
+        char cause[STATUS_MESSAGE_SIZE];
+        TEXT_SET(cause, "%s", status_message());
+        status_set_message("%s; if the file is damaged, move it out of its folder to resume from "
+                           "the checkpoint before it",
+                           cause);
+    }
+    return status;
+}
+
 static Status read_start(const Run *run, const char *path, Checkpoint *checkpoint) {
     const Config *config = run->job.config;
     const Graph *graph = &run->job.graph;
     if (path != NULL) {
-        return config_blame(config, "train.resume", checkpoint_load(graph, path, checkpoint));
+        return config_blame(config, "train.resume", read_checkpoint(graph, path, checkpoint));
     }
     checkpoint->state.loss_scale = job_initial_loss_scale(&run->job);
     if (config->model.weights != NULL) {

@@ -49,6 +49,9 @@ static void note_progress(Run *run, const StepRecord *record) {
 static Status take_training_step(void *context, const StepState *state, StepRecord *record) {
     Run *run = context;
     record->nonfinite_layer = record->skipped ? find_nonfinite_layer(run, state) : -1;
+    if (record->skipped) {
+        run->progress.skipped_state = *state;
+    }
     note_progress(run, record);
     return collector_add(run->collector, record);
 }

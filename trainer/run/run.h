@@ -18,6 +18,7 @@ typedef struct RunProgress {
     float loss_scale;
     int hopeless_steps; /* skipped in a row at a scale that cannot fall */
     int nonfinite_layer;
+    StepState skipped_state; /* of the last step that was skipped */
 } RunProgress;
 
 typedef struct Run {

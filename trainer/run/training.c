@@ -3,9 +3,12 @@
 #include "comm/watchdog.h"
 #include "core/clock.h"
 #include "core/log.h"
+#include "trainer/run/autopsy.h"
 #include "trainer/run/ballot.h"
+#include "trainer/run/folder_lock.h"
 #include "trainer/run/header.h"
 #include "trainer/run/progress.h"
+#include "trainer/run/rerun.h"
 
 /* Enough that one damaged batch does not end a run whose scale is fixed. */
 enum { MOST_HOPELESS_STEPS = 10 };
@@ -14,6 +17,8 @@ typedef struct Training {
     const Config *config;
     Run *run;
     RunFolder *folder;
+    FolderLock lock;
+    Rerun rerun;
     Ballot ballot;
     ProgressMeter meter;
     Wish ending; /* WISH_NONE while it goes on, and if it reaches its last step */
@@ -26,7 +31,7 @@ static Status write_files(const Training *training, const Checkpoint *checkpoint
     const Graph *graph = &training->run->job.graph;
     const char *folder = training->folder->path;
     bool is_finished = is_last && training->ending == WISH_NONE;
-    if (is_finished && !config->output.save_weights) {
+    if ((is_finished && !config->output.save_weights) || training->rerun == RERUN_VISIT) {
         return STATUS_OK;
     }
     if (checkpoint->state.step > training->run->first_step) {
@@ -106,13 +111,15 @@ static Status take_step(Training *training) {
 }
 
 static Status explain_giving_up(const Training *training) {
-    const Run *run = training->run;
-    int layer = run->progress.nonfinite_layer;
+    Run *run = training->run;
+    int layer = -1;
+    TRY(autopsy_find_layer(run, &layer));
+    layer = layer >= 0 ? layer : run->progress.nonfinite_layer;
     return group_agree(
         run->group,
         FAILURE("%d steps in a row were not finite at the loss scale's %s of %g, first in layer "
-                "%s; lower "
-                "optimizer.lr, check the data, or give that layer fp32 with amp.layer_precision",
+                "%s; lower optimizer.lr, check the data, or give that layer fp32 with "
+                "amp.layer_precision",
                 MOST_HOPELESS_STEPS,
                 run->training.plan.finish.scaler.dynamic ? "floor" : "fixed value",
                 run->progress.loss_scale,
@@ -127,19 +134,32 @@ static Status train_to_the_end(Training *training) {
     TRY(run_pause(run));
     progress_update(&training->meter, run);
     progress_interrupt(&training->meter);
-    if (training->ending == WISH_GIVE_UP || find_own_wish(training) == WISH_GIVE_UP) {
+    double gives_up = training->ending == WISH_GIVE_UP || find_own_wish(training) == WISH_GIVE_UP;
+    TRY(group_maximum(run->group, &gives_up, 1)); /* the last steps have had no vote */
+    if (gives_up > 0) {
         return explain_giving_up(training);
     }
     TRY(save(training, true));
     if (training->ending != WISH_NONE) {
-        log_line("stopped after step %lld by %s; continue with output.dir=%s train.resume=auto",
-                 (long long)run->training.issued,
-                 training->ending == WISH_TIME_UP ? "train.max_minutes" : "a signal",
-                 training->folder->path);
         return STATUS_OK;
     }
     return training->config->train.evaluate || run->job.total_steps == 0 ? evaluate(training)
                                                                          : STATUS_OK;
+}
+
+static const char *name_ending(const Training *training) {
+    return training->ending == WISH_TIME_UP ? "train.max_minutes" : "a signal";
+}
+
+static Status explain_stopping(const Training *training) {
+    Status status = FAILURE(
+        "stopped after step %lld by %s; continue with output.dir=%s train.resume=auto",
+        (long long)training->run->training.issued, name_ending(training), training->folder->path);
+    if (training->ending == WISH_INTERRUPT) {
+        return group_agree(training->run->group, status);
+    }
+    log_line("%s", status_message());
+    return STATUS_OK;
 }
 
 /* Closes the records whichever way the steps ended, as long as all ranks know how. */
@@ -150,10 +170,7 @@ static Status finish(Training *training, Status status, Summary **summary) {
     char reason[STATUS_MESSAGE_SIZE];
     RunEnd end = {.status = "finished", .weight_checksum = training->checksum};
     if (status != STATUS_OK || training->ending != WISH_NONE) {
-        TEXT_SET(reason, "%s",
-                 status != STATUS_OK                ? status_message()
-                 : training->ending == WISH_TIME_UP ? "train.max_minutes"
-                                                    : "a signal");
+        TEXT_SET(reason, "%s", status != STATUS_OK ? status_message() : name_ending(training));
         end.status = status != STATUS_OK ? "failed" : "stopped";
         end.reason = reason;
     }
@@ -163,29 +180,82 @@ static Status finish(Training *training, Status status, Summary **summary) {
         status_set_message("%s", reason);
         return group_agree(training->run->group, status);
     }
-    return finished;
+    TRY(finished);
+    if (training->rerun == RERUN_CUT_OFF) {
+        return group_agree(training->run->group, *summary != NULL
+                                                     ? WHILE_WRITING(rerun_complete_summary(
+                                                           training->folder->path, summary))
+                                                     : STATUS_OK);
+    }
+    return training->ending != WISH_NONE ? explain_stopping(training) : STATUS_OK;
 }
 
 static void abandon_records(void *context, const char *reason) {
     collector_abandon(context, reason);
 }
 
-static Status start(Training *training, const Group *group) {
+/* What the folder holds is certain only under the lock, so it is looked at again. */
+static Status choose_folder(Training *training) {
+    RunFolder *folder = training->folder;
+    TRY(folder_choose(training->config, folder));
+    if (!files_is_folder(folder->path)) {
+        return STATUS_OK;
+    }
+    TRY(folder_lock_take(folder->path, &training->lock));
+    return folder_choose(training->config, folder);
+}
+
+static Status prepare_folder(Training *training) {
     const Config *config = training->config;
     RunFolder *folder = training->folder;
-    bool is_first = group->rank == 0;
-    TRY(group_agree(group, is_first ? folder_choose(config, folder) : STATUS_OK));
-    TRY(run_open(config, group, folder->checkpoint[0] != '\0' ? folder->checkpoint : NULL,
-                 &training->run));
-    TRY(group_agree(group, is_first ? WHILE_WRITING(folder_create(config, folder)) : STATUS_OK));
-    TRY(run_start_recording(training->run, config->name, folder->path));
-    if (is_first) {
-        watchdog_keep_folder(folder->path, abandon_records, training->run->collector);
+    if (!training->lock.is_held) { /* another job may have made it during the set-up */
+        RunFolder unused;
+        Config fresh = *config;
+        fresh.train.resume = NULL;
+        TRY(folder_create_empty(config->name, folder));
+        TRY(folder_lock_take(folder->path, &training->lock));
+        TRY(folder_choose(&fresh, &unused));
     }
-    TRY(ballot_open(group, &training->ballot));
-    header_print(training->run, folder->path);
-    training->meter = progress_start(training->run);
-    return STATUS_OK;
+    training->rerun = rerun_classify(training->run, folder->path);
+    return training->rerun == RERUN_NONE ? folder_create(config, folder) : STATUS_OK;
+}
+
+static Status open_run(Training *training, const Group *group) {
+    const char *checkpoint = training->folder->checkpoint;
+    bool is_first = group->rank == 0;
+    TRY(group_agree(group, is_first ? WHILE_WRITING(choose_folder(training)) : STATUS_OK));
+    TRY(run_open(training->config, group, checkpoint[0] != '\0' ? checkpoint : NULL,
+                 &training->run));
+    TRY(group_agree(group, is_first ? WHILE_WRITING(prepare_folder(training)) : STATUS_OK));
+    return group_broadcast(group, &training->rerun, sizeof training->rerun, 0);
+}
+
+static Status train(Training *training, Summary **summary) {
+    Run *run = training->run;
+    const char *folder = training->folder->path;
+    bool records = training->rerun == RERUN_NONE;
+    TRY(run_start_recording(run, training->config->name, records ? folder : NULL));
+    if (run->group->rank == 0 && records) {
+        watchdog_keep_folder(folder, abandon_records, run->collector);
+    }
+    TRY(ballot_open(run->group, &training->ballot));
+    header_print(run, folder);
+    training->meter = progress_start(run);
+    Status status = train_to_the_end(training);
+    progress_interrupt(&training->meter);
+    return finish(training, status, summary);
+}
+
+static Status recall(const Training *training, Summary **summary) {
+    const Group *group = training->run->group;
+    if (group->rank == 0) {
+        watchdog_remove_positions(training->folder->path);
+    }
+    log_line("%s holds the finished run, and stays as it is; raise train.steps or train.epochs to "
+             "train on",
+             training->folder->path);
+    return group_agree(group, group->rank == 0 ? summary_load(training->folder->path, summary)
+                                               : STATUS_OK);
 }
 
 Status training_run(const Config *config, const Group *group, RunFolder *folder,
@@ -193,14 +263,14 @@ Status training_run(const Config *config, const Group *group, RunFolder *folder,
     Training training = {.config = config, .folder = folder, .evaluated_step = -1};
     *summary = NULL;
     folder->path[0] = folder->checkpoint[0] = '\0';
-    Status status = start(&training, group);
+    Status status = open_run(&training, group);
     if (status == STATUS_OK) {
-        status = train_to_the_end(&training);
-        progress_interrupt(&training.meter);
-        status = finish(&training, status, summary);
+        status = training.rerun == RERUN_FINISHED ? recall(&training, summary)
+                                                  : train(&training, summary);
     }
     if (status == STATUS_OK || group_error_is_shared(group)) {
         watchdog_release_folder();
+        folder_lock_release(&training.lock);
     }
     run_close(training.run, status);
     return status;
