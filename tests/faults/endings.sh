@@ -80,6 +80,15 @@ a_run_killed_after_its_last_checkpoint_is_completed() {
     grep -Eq '"val_accuracy":\s*[0-9]' run/summary.json || fail "no evaluation in the summary"
 }
 
+positions_of_a_newer_format_are_refused() {
+    alone 0 train.steps=1
+    printf 'amptrain positions 1\nrank 0 on node7: somewhere\n' >run/positions.txt
+    reports "rank 0 on node7: somewhere"
+    echo 'amptrain positions 2' >run/positions.txt
+    ! "$amptrain" report run >out 2>log || fail "the report went through"
+    says "run/positions.txt: format version 2 is newer"
+}
+
 two_jobs_cannot_share_a_folder() {
     start 1 train.resume=auto
     await has_steps

@@ -68,8 +68,8 @@ says() {
 }
 
 reports() {
-    "$amptrain" report run >report 2>>log || fail "the report failed"
-    grep -Eq "$1" report || fail "the report lacks: $1 $(cat report)"
+    "$amptrain" report run >printed 2>>log || fail "the report failed"
+    grep -Eq "$1" printed || fail "the report lacks: $1 $(cat printed)"
 }
 
 has_status() { grep -Eq "\"status\":\s*\"$1\"" run/summary.json || fail "the summary is not $1"; }
