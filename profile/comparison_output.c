@@ -1,4 +1,6 @@
 /* A comparison as text and as JSON. */
+#include <math.h>
+
 #include "core/memory.h"
 #include "profile/comparison.h"
 #include "profile/fields.h"
@@ -77,7 +79,10 @@ Status comparison_write_text(const Comparison *comparison, Text *text) {
     append_differences(comparison, false, text);
     append_heading("Milliseconds a step", text);
     for (int i = 0; i < COUNT_OF(comparison->phases); i++) {
-        append_change(&comparison->phases[i], text);
+        const Change *phase = &comparison->phases[i];
+        if (fabs(phase->before_ms) + fabs(phase->after_ms) >= 0.0005) {
+            append_change(phase, text);
+        }
     }
     append_change(&comparison->step, text);
     append_layers(comparison, text);

@@ -152,6 +152,9 @@ static void add_oversubscribed(Diagnosis *diagnosis, const RankFacts *rank) {
         TEXT_SET(finding.next_step, "Start one rank for each GPU, and raise data.batch_per_rank or "
                                     "train.accumulate to keep the global batch.");
     } else if (!rank->shares_cores) {
+        TEXT_SET(finding.text,
+                 "Other processes or threads take turns on the ranks' cores, so these "
+                 "times are not those of a quiet machine.");
         TEXT_SET(finding.evidence,
                  "Most ranks wait for a core for at least %.0f%% of the time that they want one. "
                  "The cost is an estimate.",

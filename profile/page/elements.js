@@ -52,6 +52,9 @@ function figures(pairs) {
     html("div", {}, html("b", {}, value), html("span", { class: "soft" }, label))));
 }
 
+// Short text stays on one line; a sentence gets the width to be read.
+const textCell = (text = "") => html("td", { class: text.length > 44 ? "sentence" : "words" }, text);
+
 function order(left, right) {
   return typeof left === "string"
     ? left.localeCompare(right, "en", { numeric: true })
@@ -66,7 +69,7 @@ function table(allColumns, rows, sortedBy) {
   const align = (format) => ({ class: format ? "number" : "" });
   const draw = (ordered) => body.replaceChildren(...ordered.map((row) =>
     html("tr", {}, shown.map(([, value, format]) =>
-      html("td", align(format), format ? format(value(row)) : value(row))))));
+      (format ? html("td", align(format), format(value(row))) : textCell(value(row)))))));
   const heads = shown.map(([title, value, format]) => {
     const head = html("th", align(format), html("button", {}, title));
     head.onclick = () => {

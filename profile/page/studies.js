@@ -16,7 +16,7 @@ function changeTable(title, changes) {
 }
 
 function comparisonPage({ comparison, runs }) {
-  const entries = ["first", "second"].map((place, i) => ({ name: `${place}: ${runs[i].facts.name}`, run: runs[i] }));
+  const entries = ["first", "second"].map((place, i) => ({ name: `${runs[i].facts.name} (${place})`, run: runs[i] }));
   const differences = comparison.differences;
   return [heading("Two runs compared", entries.map(({ name, run }) => [`${name} · ${describeRun(run)}`, html("br", {})])),
     entries.map(({ name, run }) => caveats(run, name)), verdict("", comparison.verdict), runBars(entries),
