@@ -3,7 +3,7 @@
 # times beside a projection that saw only a one-rank run and `amptrain doctor`. Needs root, jq and
 # two idle cores, and takes about half a minute for each rate.
 #   scripts/two-node-study.sh AMPTRAIN NEW_FOLDER [RATE...]      (default: 1gbit 500mbit)
-set -euo pipefail
+set -Eeuo pipefail
 scripts=$(dirname "$(realpath "$0")")
 if (($# < 2)) || [[ -e $2 ]]; then
     echo "usage: two-node-study.sh AMPTRAIN NEW_FOLDER [RATE...]" >&2
@@ -21,9 +21,11 @@ trap 'tail -n 5 log >&2' ERR
 # run_case RATE WIRE_TYPE OVERLAP
 run_case() {
     local name=$1-$2-overlap-$3 settings=("comm.dtype=$2" "comm.overlap=$3")
-    "${train[@]}" "${settings[@]}" timing.detail=layer "output.dir=$name/one" &>>log
-    "$amptrain" scale "$name/one" --links "doctor-$1.json" "output.dir=$name/projection" &>>log
-    "$scripts/two-nodes.sh" --rate "$1" "${train[@]}" "${settings[@]}" "output.dir=$name/two" &>>log
+    {
+        "${train[@]}" "${settings[@]}" timing.detail=layer "output.dir=$name/one"
+        "$amptrain" scale "$name/one" --links "doctor-$1.json" "output.dir=$name/projection"
+        "$scripts/two-nodes.sh" --rate "$1" "${train[@]}" "${settings[@]}" "output.dir=$name/two"
+    } &>>log
     jq -rs --arg name "$1 | $2 | $3" '
         def ms: . * 10 | round / 10;
         def mean(f): [.ranks[] | f] | add / length;

@@ -8,6 +8,7 @@
 set -euo pipefail
 script=$(realpath "$0")
 export PATH=$PATH:/usr/sbin:/sbin
+subnet=192.0.2.0/30
 addresses=(192.0.2.1 192.0.2.2)
 isolate=(unshare --net --uts --pid --fork --kill-child --mount-proc)
 
@@ -36,8 +37,10 @@ set_up_node() {
     "${enter[@]}" ip link set lo up
     "${enter[@]}" ip address add "${addresses[$1]}/30" dev "wire$1"
     "${enter[@]}" ip link set "wire$1" up
+    # Linux's usual congestion control, whatever the host has chosen for itself.
+    "${enter[@]}" ip route replace "$subnet" dev "wire$1" congctl cubic 2>/dev/null || true
     if [[ -n $rate ]]; then
-        "${enter[@]}" tc qdisc add dev "wire$1" root tbf rate "$rate" burst 256kb limit 16mb ||
+        "${enter[@]}" tc qdisc add dev "wire$1" root tbf rate "$rate" burst 128kb limit 16mb ||
             fail 77 "this kernel cannot limit a link's rate"
     fi
 }

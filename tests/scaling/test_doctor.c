@@ -1,0 +1,125 @@
+/* The doctor's rules, on made-up machines. */
+#include "profile/scaling.h"
+#include "tests/support/support.h"
+#include "trainer/commands/doctor.h"
+
+enum { RANKS = 64 };
+
+static RankFacts ranks[RANKS];
+static MatrixRates rates[RANKS];
+static Checkup checkup;
+
+static int reset(void **state) {
+    (void)state;
+    checkup = (Checkup){.world_size = RANKS, .on_gpu = true, .ranks = ranks, .rates = rates};
+    for (int rank = 0; rank < RANKS; rank++) {
+        ranks[rank] = (RankFacts){.device_name = "card",
+                                  .versions = "CUDA 13",
+                                  .transport = "NCCL NET/IB",
+                                  .has_infiniband = true,
+                                  .threads = 1 + rank % 2};
+        TEXT_SET(ranks[rank].hostname, "node%d", rank / 8);
+        rates[rank] = (MatrixRates){{50 + rank % 3, 400, 800, 800}};
+    }
+    return 0;
+}
+
+static void assert_only_flag(FlagKind kind, int rank, const char *words) {
+    assert_ok(doctor_raise_flags(&checkup));
+    assert_int_equal(checkup.flag_count, 1);
+    assert_int_equal(checkup.flags[0].kind, kind);
+    assert_int_equal(checkup.flags[0].rank, rank);
+    assert_contains(checkup.flags[0].text, words);
+}
+
+static void a_healthy_cluster_raises_no_flag(void **state) {
+    (void)state;
+    rates[3].tflops[PRECISION_FP32] = 30; /* one low reading is noise */
+    assert_ok(doctor_raise_flags(&checkup));
+    assert_int_equal(checkup.flag_count, 0);
+}
+
+static void the_odd_rank_is_named_even_if_it_is_the_first(void **state) {
+    TEXT_SET(ranks[0].versions, "CUDA 12");
+    assert_only_flag(FLAG_ODD_RANK, 0, "has CUDA 12, where others have CUDA 13");
+    reset(state);
+    TEXT_SET(ranks[9].comm_settings, "NCCL_P2P_DISABLE=1");
+    assert_only_flag(FLAG_ODD_RANK, 9, "node1 has NCCL_P2P_DISABLE=1");
+}
+
+static void a_slow_card_is_named_with_its_throttling(void **state) {
+    (void)state;
+    rates[17] = (MatrixRates){{25.5, 200, 400, 400}};
+    TEXT_SET(ranks[17].throttle_reasons, "thermal");
+    assert_only_flag(FLAG_ODD_RANK, 17, "throttled: thermal");
+    assert_contains(checkup.flags[0].text, "50%");
+}
+
+static void cards_without_fast_fp16_share_one_flag(void **state) {
+    (void)state;
+    for (int rank = 0; rank < RANKS; rank++) {
+        rates[rank] = (MatrixRates){{10, 0, 9, 0}};
+    }
+    assert_only_flag(FLAG_NO_FAST_FP16, 0, "64 of 64");
+}
+
+static void sockets_matter_only_beside_infiniband(void **state) {
+    (void)state;
+    TEXT_SET(ranks[4].transport, "NCCL NET/Socket");
+    TEXT_SET(ranks[5].transport, "NCCL NET/Socket");
+    ranks[4].has_infiniband = false;
+    assert_only_flag(FLAG_SOCKETS_BESIDE_INFINIBAND, 5, "NCCL_IB_DISABLE");
+}
+
+static void shared_gpus_and_cores_are_flagged(void **state) {
+    ranks[2].shares_device = ranks[3].shares_device = true;
+    TEXT_SET(ranks[2].transport, "NCCL NET/Socket");
+    assert_only_flag(FLAG_SHARED_GPU, 2, "2 of 64");
+    reset(state);
+    ranks[8].shares_cores = true;
+    assert_only_flag(FLAG_SHARED_CORES, 8, "node1");
+}
+
+static void many_odd_ranks_leave_room_for_the_other_flags(void **state) {
+    (void)state;
+    for (int rank = 0; rank < RANKS; rank++) {
+        TEXT_SET(ranks[rank].device_name, "card %d", rank);
+    }
+    ranks[0].shares_cores = true;
+    assert_ok(doctor_raise_flags(&checkup));
+    assert_in_range(checkup.flag_count, 2, DOCTOR_MAX_FLAGS);
+    assert_int_equal(checkup.flags[checkup.flag_count - 1].kind, FLAG_SHARED_CORES);
+}
+
+static void the_json_feeds_a_projection(void **state) {
+    (void)state;
+    checkup.links = (Links){.ranks_per_node = 8,
+                            .within = {.latency_us = 2, .gigabytes_per_s = 300},
+                            .between = {.latency_us = 9, .gigabytes_per_s = 25},
+                            .all = {.gigabytes_per_s = 100}};
+    Text json = {0};
+    Network network;
+    assert_ok(doctor_to_json(&checkup, &json));
+    assert_ok(scaling_parse_network("doctor.json", json.characters, json.length, &network));
+    text_free(&json);
+    assert_int_equal(network.ranks_per_node, 8);
+    assert_near(network.within.gigabytes_per_s, 300, 0);
+    assert_near(network.between.latency_us, 9, 0);
+    assert_near(network.between.gigabytes_per_s, 100, 0);
+}
+
+#define CASE(name) cmocka_unit_test_setup(name, reset)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CASE(a_healthy_cluster_raises_no_flag),
+        CASE(the_odd_rank_is_named_even_if_it_is_the_first),
+        CASE(a_slow_card_is_named_with_its_throttling),
+        CASE(cards_without_fast_fp16_share_one_flag),
+        CASE(sockets_matter_only_beside_infiniband),
+        CASE(shared_gpus_and_cores_are_flagged),
+        CASE(many_odd_ranks_leave_room_for_the_other_flags),
+        CASE(the_json_feeds_a_projection),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,143 @@
+/* The projection against figures worked out by hand. At 1 GB/s and two ranks, the example's buckets
+ * take 30 and 10 ms, and are ready 10 and 40 ms into backward. */
+#include "profile/projection.h"
+#include "tests/scaling/example.h"
+#include "tests/support/support.h"
+
+static Example example;
+static ProjectionSettings settings;
+static Projection projection;
+
+static int reset(void **state) {
+    (void)state;
+    example_make(&example, 1);
+    settings = (ProjectionSettings){.network = {.ranks_per_node = 1, .between = {0, 1, 0}},
+                                    .mpi_ring_bytes = 8192};
+    return 0;
+}
+
+static ProjectedPoint project(int ranks) {
+    assert_ok(projection_make(&example.summary, &settings, &projection));
+    for (int i = 0; i < projection.point_count; i++) {
+        if (projection.points[i].ranks == ranks) {
+            return projection.points[i];
+        }
+    }
+    return (ProjectedPoint){0};
+}
+
+static void one_rank_is_the_base_run_and_the_last_point_has_1024(void **state) {
+    (void)state;
+    assert_near(project(1).step_ms, 65, 1e-9);
+    assert_near(project(1).efficiency, 1, 1e-9);
+    assert_int_equal(projection.point_count, 11);
+    assert_near(project(1024).allreduce_total_ms, 80 * 1023.0 / 1024, 1e-9);
+    assert_contains(projection.basis, "Projected");
+}
+
+static void overlap_hides_all_but_the_last_bucket(void **state) {
+    (void)state;
+    assert_near(project(2).allreduce_total_ms, 40, 1e-9);
+    assert_near(project(2).step_ms, 75, 1e-9);
+    assert_near(project(2).samples_per_s, 64 / 0.075, 1e-6);
+    example.summary.facts.overlap = false;
+    assert_near(project(2).step_ms, 105, 1e-9);
+    assert_near(project(2).best_step_ms, 75, 1e-9);
+}
+
+static void layer_times_count_for_more_than_flops(void **state) {
+    (void)state;
+    example.summary.facts.detail = TIMING_LAYER;
+    example.layer_times[2].passes[PASS_WEIGHT_GRADIENT].ms = 30;
+    example.layer_times[0].passes[PASS_WEIGHT_GRADIENT].ms = 10;
+    assert_near(project(2).allreduce_ms, 30, 1e-9);
+}
+
+static void only_the_last_accumulated_pass_hides_anything(void **state) {
+    (void)state;
+    example.settings[SETTING_ACCUMULATE].value = "2";
+    assert_near(project(2).allreduce_ms, 5 + 40 - 20, 1e-9);
+}
+
+static void a_cpu_hides_nothing_of_what_it_copies_itself(void **state) {
+    (void)state;
+    settings.network.between.host_share = 1;
+    assert_near(project(2).allreduce_ms, 10, 1e-9);
+    example.summary.facts.device = "cpu";
+    assert_near(project(2).allreduce_ms, 40, 1e-9);
+}
+
+static void the_link_between_nodes_counts_from_the_second_node_on(void **state) {
+    (void)state;
+    settings.network.ranks_per_node = 4;
+    settings.network.within = (LinkCost){0, 100, 0};
+    assert_near(project(4).allreduce_total_ms, 0.4 * 1.5, 1e-9);
+    assert_near(project(8).allreduce_total_ms, 40 * 1.75, 1e-9);
+    assert_int_equal(project(8).nodes, 2);
+}
+
+static void batch_norm_pays_the_latency_of_its_group_twice(void **state) {
+    (void)state;
+    settings.network.between = (LinkCost){100, 1e6, 0};
+    assert_near(project(16).syncbn_ms, 0, 0);
+    example.settings[SETTING_SYNC_BN].value = "true";
+    assert_near(project(16).syncbn_ms, 2 * 8 * 0.1, 1e-6);
+    example.settings[SETTING_SYNC_BN_RANKS].value = "2";
+    assert_near(project(16).syncbn_ms, 2 * 2 * 0.1, 1e-6);
+}
+
+static void the_best_bucket_is_small_for_overlap_and_large_for_latency(void **state) {
+    (void)state;
+    example.buckets[0] = (BucketFacts){40000000, 0, 2};
+    example.summary.facts.bucket_count = 1;
+    assert_near(project(2).step_ms, 105, 1e-9);
+    assert_near(project(2).best_step_ms, 75, 1e-9);
+    assert_near(project(2).best_bucket_mib, 16, 0);
+    reset(NULL);
+    settings.network.between.latency_us = 50000;
+    assert_true(project(2).best_bucket_mib * 1024 * 1024 > 30e6);
+    assert_near(project(2).best_step_ms, 65 + 100 + 40, 1e-9);
+}
+
+static void strong_scaling_shrinks_compute_until_the_batch_runs_out(void **state) {
+    (void)state;
+    settings.is_strong = true;
+    assert_near(project(2).step_ms, 5 + 30 + (5 + 40 - 20), 1e-9);
+    assert_near(project(2).efficiency, 65.0 / 2 / 60, 1e-9);
+    assert_int_equal(projection.points[projection.point_count - 1].ranks, 32);
+}
+
+static void a_base_of_several_ranks_sheds_its_own_communication(void **state) {
+    (void)state;
+    example_make(&example, 2);
+    example_add_time(&example, PHASE_ALLREDUCE, 7);
+    example_add_time(&example, PHASE_WAIT, 3);
+    assert_near(project(1).step_ms, 65, 1e-9);
+}
+
+static void a_missing_link_or_missing_times_are_refused(void **state) {
+    (void)state;
+    example_add_time(&example, PHASE_BACKWARD, -40);
+    assert_refused(projection_make(&example.summary, &settings, &projection), "timing.detail");
+    settings.network.between = (LinkCost){0};
+    assert_refused(projection_make(&example.summary, &settings, &projection), "no link");
+}
+
+#define CASE(name) cmocka_unit_test_setup(name, reset)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CASE(one_rank_is_the_base_run_and_the_last_point_has_1024),
+        CASE(overlap_hides_all_but_the_last_bucket),
+        CASE(layer_times_count_for_more_than_flops),
+        CASE(only_the_last_accumulated_pass_hides_anything),
+        CASE(a_cpu_hides_nothing_of_what_it_copies_itself),
+        CASE(the_link_between_nodes_counts_from_the_second_node_on),
+        CASE(batch_norm_pays_the_latency_of_its_group_twice),
+        CASE(the_best_bucket_is_small_for_overlap_and_large_for_latency),
+        CASE(strong_scaling_shrinks_compute_until_the_batch_runs_out),
+        CASE(a_base_of_several_ranks_sheds_its_own_communication),
+        CASE(a_missing_link_or_missing_times_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
