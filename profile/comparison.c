@@ -29,6 +29,10 @@ static Change compare_statistics(const char *name, const Statistic *before,
     return make_change(name, -1, before->mean, after->mean, hypot(before->noise, after->noise));
 }
 
+Change comparison_compare_steps(const Summary *before, const Summary *after) {
+    return compare_statistics("step", &before->overall.step_ms, &after->overall.step_ms);
+}
+
 static Change find_remainder(Change whole, const Change *parts, int count) {
     for (int i = 0; i < count; i++) {
         whole.before_ms -= parts[i].before_ms;
@@ -154,8 +158,7 @@ static Status write_verdict(Comparison *comparison) {
 Status comparison_make(const Summary *before, const Summary *after, Comparison *comparison) {
     *comparison = (Comparison){.before = before, .after = after};
     TRY(differences_list(comparison));
-    comparison->step =
-        compare_statistics("step", &before->overall.step_ms, &after->overall.step_ms);
+    comparison->step = comparison_compare_steps(before, after);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         comparison->phases[phase] = compare_statistics(
             phase_name(phase), &before->overall.phase_ms[phase], &after->overall.phase_ms[phase]);

@@ -37,6 +37,9 @@ typedef struct Comparison {
     char verdict[512];
 } Comparison;
 
+/* The step times alone. */
+Change comparison_compare_steps(const Summary *before, const Summary *after);
+
 /* Free the comparison even after an error. */
 Status comparison_make(const Summary *before, const Summary *after, Comparison *comparison);
 void comparison_free(Comparison *comparison);

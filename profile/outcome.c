@@ -129,7 +129,7 @@ Status outcomes_write_text(const Outcome *outcomes, int count, Text *text) {
     }
     if (columns.has_groups) {
         wrap_append(text, 0, "",
-                    "The variants did not all fit in memory together. Only those of one group took "
+                    "The variants did not all fit at once. Only those of one group took "
                     "turns, so drift can show as a difference between groups.");
     }
     return text_check(text);

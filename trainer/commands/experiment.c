@@ -43,6 +43,13 @@ Status experiment_derive(const Config *base, const char *const *overrides, int o
     return STATUS_OK;
 }
 
+void experiment_fail_trial(Trial *trial, Status status) {
+    trial->is_done = true;
+    trial->status = status;
+    TEXT_SET(trial->outcome.failure, "%s", status_message());
+    json_clean_text(trial->outcome.failure);
+}
+
 void experiment_free_trial(Trial *trial) {
     summary_free(trial->outcome.summary);
     config_free(&trial->config);
@@ -125,11 +132,7 @@ static Status try_to_open(const Group *world, bool has_company, Player *player) 
     run_close(player->run, status);
     player->run = NULL;
     if (!has_company) {
-        Trial *trial = player->trial;
-        trial->is_done = true;
-        trial->status = status;
-        TEXT_SET(trial->outcome.failure, "%s", status_message());
-        json_clean_text(trial->outcome.failure);
+        experiment_fail_trial(player->trial, status);
     }
     return STATUS_OK;
 }

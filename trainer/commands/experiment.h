@@ -20,6 +20,8 @@ typedef struct Trial {
 /* The base with the overrides, and without what only a real training run needs. */
 Status experiment_derive(const Config *base, const char *const *overrides, int override_count,
                          Config *config);
+/* Ends it with the last error as the reason. */
+void experiment_fail_trial(Trial *trial, Status status);
 void experiment_free_trial(Trial *trial);
 
 /* Creates output.dir or runs/NAME-KIND-TIMESTAMP with the config in it, on this rank alone. */

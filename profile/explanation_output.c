@@ -1,0 +1,161 @@
+/* An explanation as text, CSV and a page. */
+#include <string.h>
+
+#include "core/memory.h"
+#include "profile/csv.h"
+#include "profile/explanation.h"
+#include "profile/report.h"
+#include "profile/wrap.h"
+
+static const char *const effect_names[] = {[EFFECT_SAME_ARITHMETIC] = "same arithmetic",
+                                           [EFFECT_OTHER_ARITHMETIC] = "changes arithmetic",
+                                           [EFFECT_DIAGNOSTIC] = "diagnostic only"};
+
+void probe_append_overrides(const Probe *probe, Text *text) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-=";
+    for (int i = 0; i < probe->override_count; i++) {
+        const char *word = probe->overrides[i];
+        const char *quote = word[strspn(word, plain)] != '\0' ? "'" : "";
+        text_append(text, "%s%s", i > 0 ? " " : "", quote);
+        for (; *word != '\0'; word++) {
+            text_append(text, *word == '\'' ? "'\\'%c" : "%c", *word);
+        }
+        text_append(text, "%s", quote);
+    }
+}
+
+static const char *judge(const Measurement *measurement) {
+    return measurement->within_noise ? "in noise" : measurement->gain_ms > 0 ? "faster" : "slower";
+}
+
+static void append_row(const Measurement *measurement, int name_width, Text *text) {
+    const Summary *summary = measurement->outcome->summary;
+    text_append(text, "%-*s ", name_width, measurement->probe.name);
+    if (summary == NULL) {
+        text_append(text, "cannot run: %s\n", measurement->outcome->failure);
+        return;
+    }
+    text_append(text, "%9.3f %+9.3f %7.3f %+6.0f%%  %-8s  %-18s  ", summary->overall.step_ms.mean,
+                measurement->gain_ms, measurement->noise_ms, 100 * measurement->gain_share,
+                judge(measurement), effect_names[measurement->probe.effect]);
+    probe_append_overrides(&measurement->probe, text);
+    text_append(text, "%s\n", measurement->ran_alone ? " (ran alone, for lack of memory)" : "");
+}
+
+static void append_tables(const Explanation *explanation, Text *text) {
+    int name_width = (int)strlen("one change at a time");
+    for (int i = 0; i < explanation->count; i++) {
+        name_width = MAXIMUM(name_width, (int)strlen(explanation->measurements[i].probe.name));
+    }
+    for (int i = 0; i < explanation->count; i++) {
+        const Measurement *measurement = &explanation->measurements[i];
+        if (i == 0 || measurement->is_combination != measurement[-1].is_combination) {
+            text_append(text, "\n%-*s %9s %9s %7s %7s  %-8s  %-18s  overrides\n", name_width,
+                        measurement->is_combination ? "second round" : "one change at a time",
+                        "step ms", "gain ms", "+/-", "gain", "result", "effect");
+        }
+        append_row(measurement, name_width, text);
+    }
+}
+
+static void append_choice(const char *label, const Measurement *choice, Text *text) {
+    if (choice == NULL) {
+        text_append(text, "%s: no change gained more than the noise.\n", label);
+        return;
+    }
+    double step_ms = choice->outcome->summary->overall.step_ms.mean;
+    double baseline_ms = choice->baseline->overall.step_ms.mean;
+    text_append(text, "%s: %.3f ms a step against %.3f, %.2f times as fast%s, with\n  ", label,
+                step_ms, baseline_ms, baseline_ms / step_ms,
+                choice->probe.effect == EFFECT_OTHER_ARITHMETIC ? " (check the accuracy)" : "");
+    probe_append_overrides(&choice->probe, text);
+    text_append(text, "\n");
+}
+
+static void append_verdict(const Explanation *explanation, Text *text) {
+    append_choice("Same arithmetic", explanation_recommend(explanation, EFFECT_SAME_ARITHMETIC),
+                  text);
+    append_choice("Fastest", explanation_recommend(explanation, EFFECT_OTHER_ARITHMETIC), text);
+}
+
+Status explanation_write_text(const Explanation *explanation, Text *text) {
+    const Summary *baseline = explanation->baseline;
+    text_append(text, "Baseline: %.3f +/- %.3f ms a step, %d rank%s on %s.\n",
+                baseline->overall.step_ms.mean, baseline->overall.step_ms.noise,
+                baseline->facts.world_size, baseline->facts.world_size == 1 ? "" : "s",
+                baseline->facts.ranks[0].device_name);
+    if (baseline->facts.eager_reason != NULL) {
+        wrap_append(text, 0, "Not one graph: ", baseline->facts.eager_reason);
+    }
+    if (explanation->slowest_layer[0] != '\0') {
+        wrap_append(text, 0, "", explanation->slowest_layer);
+    }
+    TRY(summary_write_findings(baseline, text));
+    append_tables(explanation, text);
+    text_append(text, "\n");
+    append_verdict(explanation, text);
+    return text_check(text);
+}
+
+static Status append_csv_row(const Explanation *explanation, const Measurement *measurement,
+                             Text *csv) {
+    const Summary *summary = measurement->outcome->summary;
+    csv_append_text(csv, measurement->probe.name);
+    text_append(csv, ",%d,%s,", measurement->is_combination ? 2 : 1,
+                effect_names[measurement->probe.effect]);
+    if (summary != NULL) {
+        text_append(csv, "%.6g,%.6g,%.6g,%.6g,%s,", measurement->baseline->overall.step_ms.mean,
+                    summary->overall.step_ms.mean, measurement->gain_ms, measurement->noise_ms,
+                    judge(measurement));
+    } else {
+        text_append(csv, ",,,,cannot run,");
+    }
+    text_append(csv, "%d,%d,",
+                measurement == explanation_recommend(explanation, EFFECT_SAME_ARITHMETIC),
+                measurement == explanation_recommend(explanation, EFFECT_OTHER_ARITHMETIC));
+    Text overrides = {0};
+    probe_append_overrides(&measurement->probe, &overrides);
+    csv_append_text(csv, text_string(&overrides));
+    text_append(csv, ",");
+    csv_append_text(csv, measurement->outcome->failure);
+    text_append(csv, "\n");
+    Status status = text_check(&overrides);
+    text_free(&overrides);
+    return status;
+}
+
+Status explanation_write_csv(const Explanation *explanation, Text *csv) {
+    text_append(csv, "change,round,effect,baseline_ms,step_ms,gain_ms,noise_ms,result,"
+                     "best_same_arithmetic,fastest,overrides,failure\n");
+    for (int i = 0; i < explanation->count; i++) {
+        TRY(append_csv_row(explanation, &explanation->measurements[i], csv));
+    }
+    return text_check(csv);
+}
+
+Status explanation_write_page(const Explanation *explanation, const char *title, const char *path) {
+    enum { MOST_ROWS = 1 + COUNT_OF(explanation->measurements) };
+    ReportVariant rows[MOST_ROWS] = {{.name = "baseline", .summary = explanation->baseline}};
+    Text texts[MOST_ROWS] = {0}; /* the verdict, then each row's note */
+    append_verdict(explanation, &texts[0]);
+    Status status = text_check(&texts[0]);
+    for (int i = 1; i <= explanation->count && status == STATUS_OK; i++) {
+        const Measurement *measurement = &explanation->measurements[i - 1];
+        const Outcome *outcome = measurement->outcome;
+        text_append(&texts[i], "%s: ",
+                    outcome->summary != NULL ? effect_names[measurement->probe.effect]
+                                             : outcome->failure);
+        probe_append_overrides(&measurement->probe, &texts[i]);
+        rows[i] = (ReportVariant){measurement->probe.name, outcome->summary, texts[i].characters};
+        status = text_check(&texts[i]);
+    }
+    if (status == STATUS_OK) {
+        status = report_write_variants(path, title, text_string(&texts[0]), rows,
+                                       1 + explanation->count);
+    }
+    for (int i = 0; i < MOST_ROWS; i++) {
+        text_free(&texts[i]);
+    }
+    return status;
+}
