@@ -44,6 +44,7 @@ extern const Provider PROVIDER_CUBLASLT_1X1;
 extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
 extern const Provider PROVIDER_DIRECT;
+extern const Provider PROVIDER_PROJECTION;
 extern const Provider PROVIDER_STEM;
 extern const Provider PROVIDER_WIDE_STEM;
 

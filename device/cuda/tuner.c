@@ -15,7 +15,7 @@
 /* In the order in which they are asked. */
 static const Provider *const PROVIDERS[] = {
     &PROVIDER_CUBLASLT, &PROVIDER_CUDNN,  &PROVIDER_CUDNN_BIAS, &PROVIDER_CUBLASLT_1X1,
-    &PROVIDER_STEM,     &PROVIDER_DIRECT, &PROVIDER_WIDE_STEM,
+    &PROVIDER_STEM,     &PROVIDER_DIRECT, &PROVIDER_WIDE_STEM,  &PROVIDER_PROJECTION,
 };
 
 /* Raise it when a provider's variants or values change their meaning. */

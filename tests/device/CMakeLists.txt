@@ -9,7 +9,7 @@ target_compile_options(amptrain_test_reference PRIVATE -fopenmp-simd)
 amptrain_test_program(operations
   SOURCES operations.c harness/runner.c harness/suite.c
     cases/batchnorm.c cases/chains.c cases/elementwise.c cases/input.c cases/loss.c
-    cases/optimizer.c cases/products.c cases/spatial.c cases/step.c
+    cases/optimizer.c cases/products.c cases/projections.c cases/spatial.c cases/step.c
   LIBRARIES amptrain_test_reference amptrain_device)
 amptrain_test(operations_cpu COMMAND test_operations cpu)
 amptrain_test(operations_cuda COMMAND test_operations cuda LABELS gpu)

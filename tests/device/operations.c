@@ -78,6 +78,7 @@ static int run_table(const SuiteOptions *options, Progress *progress, int first_
     cases_run_optimizer(&suite);
     cases_run_products(&suite);
     cases_run_chains(&suite);
+    cases_run_projections(&suite);
     progress->finished |= !suite.stopped;
     suite_close(&suite);
     return EXIT_SUCCESS;

@@ -13,6 +13,7 @@ void cases_run_loss(Suite *suite);
 void cases_run_optimizer(Suite *suite);
 void cases_run_products(Suite *suite);
 void cases_run_chains(Suite *suite);
+void cases_run_projections(Suite *suite);
 
 /* Runs a builder that takes a Shape: each form on the small shapes, and the first on all. */
 void cases_run_on_shapes(Suite *suite, Builder *build, OperationKind kind, const unsigned *forms,

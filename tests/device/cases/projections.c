@@ -1,0 +1,80 @@
+/* Cases for the 1x1 convolutions of bottleneck networks, alone and with batch normalization offered
+ * on either side. Only a GPU has kernels for these shapes in particular. */
+#include "tests/device/cases/cases.h"
+
+/* Channels on the side that the pass reads, and on the side that it writes. */
+typedef struct Widths {
+    int source;
+    int result;
+} Widths;
+
+typedef struct Usage {
+    bool forward;
+    unsigned with;
+} Usage;
+
+enum { FUSED = WITH_PROLOGUE | WITH_EPILOGUE, FULLEST_USAGES = 2 };
+
+static const Usage usages[] = {
+    {true, FUSED | WITH_SECOND_INPUT | WITH_RELU | WITH_MASK},
+    {false, FUSED | WITH_SECOND_OUTPUT | WITH_MASK | WITH_ACCUMULATE},
+    {true, 0},
+    {true, WITH_EPILOGUE},
+    {true, FUSED | WITH_MIXED_TYPES | WITH_ACCUMULATE},
+    {true, WITH_PROLOGUE | WITH_RELU | WITH_EVALUATION},
+    {false, 0},
+    {false, WITH_ACCUMULATE},
+    {false, WITH_EPILOGUE | WITH_MASK},
+    {false, FUSED | WITH_MIXED_TYPES},
+    {false, WITH_PROLOGUE | WITH_MASK},
+};
+
+static const Widths widths[] = {{256, 64},  {64, 256},  {64, 64},   {256, 128},
+                                {128, 256}, {512, 128}, {128, 512}, {512, 256},
+                                {256, 512}, {64, 128},  {256, 1024}};
+
+static void run_projection(Suite *suite, const Usage *usage, const Widths *width, Shape input,
+                           unsigned cover) {
+    input.channels = usage->forward ? width->source : width->result;
+    Convolution convolution = {.input = input,
+                               .filters = usage->forward ? width->result : width->source,
+                               .groups = 1,
+                               .window = {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}}};
+    OperationKind kind =
+        usage->forward ? OPERATION_CONVOLUTION_FORWARD : OPERATION_CONVOLUTION_INPUT_GRADIENT;
+    Label detail;
+    TEXT_SET(detail.characters, "projection %d->%d rows %d", width->source, width->result,
+             (int)(input.batch * shape_positions(&input)));
+    suite_run_row(suite, (Row){cases_build_product, kind, &convolution, usage->with, cover},
+                  detail.characters);
+}
+
+static void run_fullest_usage(Suite *suite, const Usage *usage) {
+    for (int i = 0; i < COUNT_OF(widths); i++) {
+        unsigned settings = i < 2 ? COVER_SETTINGS | COVER_TUNED : COVER_TUNED | COVER_SLOW;
+        run_projection(suite, usage, &widths[i], (Shape){3, 0, {1, 7, 7}},
+                       COVER_FP16 | COVER_BF16 | settings);
+        run_projection(suite, usage, &widths[i], (Shape){3, 0, {1, 1, 1}}, COVER_FP16 | COVER_SLOW);
+        run_projection(suite, usage, &widths[i], (Shape){2, 0, {2, 4, 4}}, COVER_FP16 | COVER_SLOW);
+    }
+    /* So many rows that each block of a large GPU goes round its ring of tiles. */
+    for (int i = 0; i < 2; i++) {
+        run_projection(suite, usage, &widths[i], (Shape){13, 0, {1, 55, 57}},
+                       COVER_FP16 | COVER_TUNED | COVER_SLOW);
+    }
+}
+
+void cases_run_projections(Suite *suite) {
+    if (suite->options->kind != DEVICE_CUDA) {
+        return;
+    }
+    for (int usage = 0; usage < FULLEST_USAGES; usage++) {
+        run_fullest_usage(suite, &usages[usage]);
+    }
+    for (int usage = FULLEST_USAGES; usage < COUNT_OF(usages); usage++) {
+        for (int i = 0; i < COUNT_OF(widths); i++) {
+            run_projection(suite, &usages[usage], &widths[i], (Shape){1, 0, {3, 5, 5}},
+                           COVER_FP16 | COVER_SLOW);
+        }
+    }
+}
