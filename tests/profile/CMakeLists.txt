@@ -8,3 +8,5 @@ endforeach()
 amptrain_test_program(profile_pages SOURCES pages.c LIBRARIES amptrain_test_simulation)
 amptrain_test(profile_pages
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/test_pages.sh" $<TARGET_FILE:test_profile_pages>)
+amptrain_test(profile_commands
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/test_commands.sh" $<TARGET_FILE:amptrain> ${MPIEXEC_EXECUTABLE})

@@ -1,4 +1,6 @@
 /* From a job to the settings of the device and the planner. */
+#include <math.h>
+
 #include "core/memory.h"
 #include "trainer/run/job.h"
 
@@ -110,8 +112,12 @@ static void set_training(const Job *job, PlanSettings *settings) {
     settings->read_back = read_backs[config->amp.overflow_check];
     if (config->inject.rank < 0 || config->inject.rank == job->rank) {
         settings->delay_phase = config->inject.phase;
-        settings->delay_ns = (int64_t)(config->inject.delay_ms * 1e6);
+        settings->delay_ns = (int64_t)ceil(config->inject.delay_ms * 1e6);
         settings->poison_step = config->inject.overflow_step;
+    } else if (config->inject.delay_ms > 0 && config->inject.phase != PHASE_DATA) {
+        /* A delay can have stamps of its own, and every rank's records must be alike. */
+        settings->delay_phase = config->inject.phase;
+        settings->delay_ns = 1;
     }
 }
 

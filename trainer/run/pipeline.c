@@ -111,7 +111,7 @@ static Status wait_for_data(Pipeline *pipeline, Flight *flight) {
     Note previous = watchdog_note((Note){ACTIVITY_LOADING, "the data loader", plan->ranks});
     int64_t start_ns = clock_now_ns();
     if (is_delayed) {
-        clock_sleep_ns(plan->delay_ns);
+        clock_delay_ns(plan->delay_ns);
         flight->loader_wait_ms = clock_ms_since(start_ns);
     }
     bool is_sent = !pipeline->feed.streams;
