@@ -57,8 +57,9 @@ static void step_from_start(Subject *subject, float learning_rate) {
 static void subject_open(Subject *subject, const char *setting, bool is_separate) {
     subject->config = random_network_configure(subject->seed, subject->ingredients,
                                                (const char *[]){setting, NULL});
-    assert_ok(run_open(&subject->config, &world, NULL, &subject->run));
-    Run *run = subject->run;
+    Run *run = NULL;
+    assert_ok(run_open(&subject->config, &world, NULL, &run));
+    subject->run = run;
     assert_ok(run_read_checkpoint(run, &subject->start));
     if (is_separate) {
         separate_memory(run, &run->training);

@@ -182,11 +182,12 @@ static void reuse_makes_the_arena_smaller(void **state) {
     planned_free(planned);
 }
 
+/* Or the end of the spans. */
 static const Span *find_next_compute_span(const Program *program, const Span *span) {
     while (span < program->spans + program->span_count && span->lane != LANE_COMPUTE) {
         span++;
     }
-    return span < program->spans + program->span_count ? span : NULL;
+    return span;
 }
 
 /* Walks the compute stream: each stamp ends one span and begins the next, and all that lies between
@@ -214,11 +215,11 @@ static void expect_partition(TimingDetail detail, bool streams_data) {
         size_t stamp = it->references[OPERAND_OUTPUT].offset / sizeof(int64_t);
         assert_int_equal(current.end_stamp, stamp);
         rest = find_next_compute_span(program, rest);
-        assert_non_null(rest);
+        assert_true(rest < program->spans + program->span_count);
         current = *rest++;
         assert_int_equal(current.begin_stamp, stamp);
     }
-    assert_null(find_next_compute_span(program, rest));
+    assert_ptr_equal(find_next_compute_span(program, rest), program->spans + program->span_count);
     assert_int_equal(current.end_stamp, program->stamp_count - 1);
     planned_free(planned);
 }

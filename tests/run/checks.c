@@ -1,8 +1,5 @@
 #include "tests/run/checks.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "core/clock.h"
 
 static int failures;
@@ -35,16 +32,15 @@ double measure_statistics_distance(const Outcome *actual, const Outcome *referen
 }
 
 void expect_between(double value, double low, double high, const char *format, ...) {
-    char what[512];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(what, sizeof what, format, arguments);
-    va_end(arguments);
     bool holds = value >= low && value <= high;
     failures += !holds;
     if (!holds || shows_measurements) {
-        print_message("%s %s: %.6g, expected %g to %g\n", holds ? "    " : "FAIL", what, value, low,
-                      high);
+        va_list arguments;
+        va_start(arguments, format);
+        print_message("%s ", holds ? "    " : "FAIL");
+        vprint_message(format, arguments);
+        print_message(": %.6g, expected %g to %g\n", value, low, high);
+        va_end(arguments);
     }
 }
 
