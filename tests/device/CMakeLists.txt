@@ -14,5 +14,22 @@ amptrain_test_program(operations
 amptrain_test(operations_cpu COMMAND test_operations cpu)
 amptrain_test(operations_cuda COMMAND test_operations cuda LABELS gpu)
 
+# Tuning reaches only the fastest candidate, so each variant of our own providers is also forced in
+# turn, on the cases whose names hold the words.
+function(provider_tests provider last_variant)
+  foreach(variant RANGE ${last_variant})
+    set(name operations_cuda_${provider}_${variant})
+    amptrain_test(${name} COMMAND test_operations cuda ${ARGN} LABELS gpu)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT AMPTRAIN_PROVIDER=${provider}:${variant})
+  endforeach()
+endfunction()
+if(AMPTRAIN_HAS_CUDA)
+  provider_tests(direct 5 chain stride)
+  provider_tests(projection 4 projection)
+  provider_tests(stem 4 stem)
+  provider_tests(wide_stem 3 wide stem)
+  provider_tests(cublaslt_1x1 0 1x1)
+endif()
+
 amptrain_unit_test(device_reference SOURCES reference_checks.c LIBRARIES amptrain_test_reference)
 amptrain_unit_test(device_harness SOURCES harness_checks.c LIBRARIES amptrain_test_reference)
