@@ -22,7 +22,7 @@ from workloads import CEILING, CPU_FORMS, CPU_WORKLOADS, FORMS, GPU_WORKLOADS, W
 
 HERE = Path(__file__).resolve().parent
 CONFIGS = HERE.parents[1] / "configs" / "benchmark"
-CPU_STEPS = ("train.steps=45", "timing.warmup_steps=5")
+CPU_STEPS = ("train.steps=35", "timing.warmup_steps=5")
 
 
 def parse_options() -> argparse.Namespace:
@@ -120,9 +120,11 @@ class Peer:
         self.deadline = time.monotonic() + self.timeout_s
         self.failure: Result | None = None
         command = [sys.executable, str(HERE / "time_pytorch.py"), name, form, str(options.threads)]
+        pipe = subprocess.PIPE
+        # A group of its own, for stop(). Not a session, which Linux would schedule unlike amptrain.
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                command, 0, None, subprocess.PIPE, subprocess.PIPE, log, start_new_session=True
+                command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, preexec_fn=os.setpgrp
             )
 
     def receive(self) -> Result:
@@ -202,7 +204,7 @@ def time_peers(options: argparse.Namespace, results: Results) -> None:
         for name, form in jobs:
             results.add(name, form, peers[name, form].measure())
         for precision, measured in by_precision.items():
-            ceiling = peers[measured, CEILING].measure() | {"precision": precision}
+            ceiling = peers[measured, CEILING].measure()
             for name in options.workloads:
                 if WORKLOADS[name].precision == precision:
                     results.add(name, CEILING, ceiling)

@@ -193,7 +193,7 @@ def list_layer_cases() -> dict[str, Case]:
         for suffix, variant in variants.items():
             settings = {"model.layers": list_every_type(axes)} | variant
             cases[f"layers-{axes}d{suffix}"] = Case(shape, settings)
-        settings = {"model.layers": list_smooth_types(axes), "train.steps": 3}
+        settings = {"model.layers": list_smooth_types(axes), "train.steps": 3, "optimizer.lr": 0.1}
         cases[f"layers-{axes}d-smooth"] = Case(shape, settings, smooth=True)
     return cases
 

@@ -30,6 +30,8 @@ from workloads import (
 ROUNDS = 5
 STEPS_PER_ROUND = {"cuda": 20, "cpu": 4}
 WARMUP_STEPS = {"cuda": 10, "cpu": 3}
+# On a CPU without BF16 instructions, one such step takes PyTorch many seconds.
+ROUND_LIMIT_S = {"cuda": math.inf, "cpu": 1}
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -38,15 +40,25 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize()
 
 
+def repeat(step: Callable[[], object], most: int, device: str) -> int:
+    """Returns how many steps ran."""
+    deadline = time.perf_counter() + ROUND_LIMIT_S[device]
+    count = 0
+    while count < most and (count == 0 or time.perf_counter() < deadline):
+        step()
+        count += 1
+    return count
+
+
 def time_rounds_ms(step: Callable[[], object], device: str) -> list[float]:
-    rounds = []
-    for _ in range(ROUNDS):
+    deadline = time.perf_counter() + 2 * ROUNDS * ROUND_LIMIT_S[device]
+    rounds: list[float] = []
+    while len(rounds) < ROUNDS and time.perf_counter() < deadline:
         synchronize(device)
         start = time.perf_counter()
-        for _ in range(STEPS_PER_ROUND[device]):
-            step()
+        count = repeat(step, STEPS_PER_ROUND[device], device)
         synchronize(device)
-        rounds.append((time.perf_counter() - start) * 1e3 / STEPS_PER_ROUND[device])
+        rounds.append((time.perf_counter() - start) * 1e3 / count)
     return rounds
 
 
@@ -110,8 +122,7 @@ class Trainer:
     def warm_up(self) -> Callable[[], object]:
         """Returns what runs one step."""
         torch.backends.cudnn.benchmark = True
-        for _ in range(WARMUP_STEPS[self.device]):
-            self.step()
+        repeat(self.step, WARMUP_STEPS[self.device], self.device)
         self.optimizer.zero_grad(set_to_none=True)
         if self.device == "cuda":
             torch.cuda.synchronize()
@@ -121,8 +132,7 @@ class Trainer:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             self.step()
-        for _ in range(WARMUP_STEPS[self.device]):
-            graph.replay()
+        repeat(graph.replay, WARMUP_STEPS[self.device], self.device)
         return graph.replay
 
     def measure(self) -> dict[str, Any]:
@@ -151,12 +161,18 @@ def describe_cudnn() -> str:
     return f", cuDNN {version // 10000}.{version // 100 % 100}.{version % 100}"
 
 
+def measure_tflops(device: str, precision: str) -> float:
+    edge = 8192 if device == "cuda" else 1024
+    number_type = TYPES.get(precision, torch.float32)
+    left, right = torch.randn(2, edge, edge, device=device, dtype=number_type)
+    return 2 * edge**3 / min(time_rounds_ms(lambda: left @ right.T, device)) * 1e-9
+
+
 def measure_ceiling(workload: Workload) -> dict[str, Any]:
-    edge = 8192 if workload.device == "cuda" else 1536
-    number_type = TYPES.get(workload.precision, torch.float32)
-    left, right = torch.randn(2, edge, edge, device=workload.device, dtype=number_type)
-    fastest_ms = min(time_rounds_ms(lambda: left @ right.T, workload.device))
-    return {"tflops": 2 * edge**3 / fastest_ms * 1e-9}
+    """A CPU without BF16 instructions does best to widen the numbers and multiply in FP32."""
+    precisions = {workload.precision} | ({"fp32"} if workload.device == "cpu" else set())
+    tflops, precision = max((measure_tflops(workload.device, each), each) for each in precisions)
+    return {"tflops": tflops, "precision": precision}
 
 
 def wait_for_turn(channel: TextIO) -> None:
