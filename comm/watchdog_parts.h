@@ -56,7 +56,7 @@ typedef struct Letter {
 
 typedef struct Post Post;
 
-Status post_open(const Group *world, Post **post); /* together */
+Status post_open(const Group *world, Post **opened); /* together */
 void post_close(Post *post);                       /* together; waits for the letters under way */
 void post_send_position(Post *post, int rank, const Position *position);
 /* Once for each kind: an error goes to rank 0, a verdict to all. */

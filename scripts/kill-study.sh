@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Kills a two-rank job with SIGKILL at seeded random moments, and resumes it each time. It writes a
-# checkpoint after every step, so many kills land in a write. In the end its weights must equal,
-# bit for bit, those of a job that was left alone.
+# checkpoint after every step, and some kills are aimed at those writes. In the end its weights
+# must equal, bit for bit, those of a job that was left alone.
 # usage: kill-study.sh AMPTRAIN [KILLS [SEED]]
 set -euo pipefail
 amptrain=$(realpath "${1:?usage: kill-study.sh AMPTRAIN [KILLS [SEED]]}")
@@ -33,6 +33,13 @@ newest_step() {
 has_started() { [[ -s pid.0 && -s pid.1 ]]; }
 has_advanced() { (($(newest_step) > step)); }
 
+# Builtins only, because a write takes about a millisecond.
+await_write() {
+    until compgen -G "run/checkpoint-*.$1.tmp" >/dev/null; do
+        kill -0 "$1" || fail "the job ended by itself"
+    done
+}
+
 mkdir run
 step=0 in_writes=0
 for ((kill = 1; kill <= kills; kill++)); do
@@ -40,7 +47,8 @@ for ((kill = 1; kill <= kills; kill++)); do
     launch output.dir=run train.checkpoint_every=1 &
     job=$!
     # One kill in four falls into the start-up, where the records are cut back to the checkpoint.
-    if ((RANDOM % 4 == 0)); then
+    kind=$((RANDOM % 4))
+    if ((kind == 0)); then
         moment=has_started delay_ms=$((RANDOM % 500))
     else
         moment=has_advanced delay_ms=$((RANDOM % 50))
@@ -52,6 +60,10 @@ for ((kill = 1; kill <= kills; kill++)); do
     sleep "$(printf '0.%03d' "$delay_ms")"
     victims=("$(<pid.0)" "$(<pid.1)" "$(<pid.0) $(<pid.1)")
     read -ra chosen <<<"${victims[RANDOM % 3]}"
+    if ((kind == 1)); then
+        chosen=("${victims[0]}")
+        await_write "${victims[0]}"
+    fi
     kill -KILL "${chosen[@]}" || fail "the job did not resume from step $step"
     ! wait "$job" || fail "a killed job ended with status 0"
     flock -w 30 run/.lock true || fail "rank 0 outlived its job"
