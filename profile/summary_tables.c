@@ -88,7 +88,7 @@ void summary_append_buckets(const Summary *summary, Text *text) {
     }
     text_append(text, "\nGradient buckets, in milliseconds\n%-6s %10s %9s %9s %9s %9s %9s  %s\n",
                 "bucket", "size", "ready at", "hidden", "exposed", "waiting", "bus GB/s", "layers");
-    int left_out = MAXIMUM(facts->bucket_count - MOST_BUCKETS, 0);
+    int left_out = facts->bucket_count > MOST_BUCKETS + 1 ? facts->bucket_count - MOST_BUCKETS : 0;
     for (int i = 0; i < facts->bucket_count; i++) {
         if (i == MOST_BUCKETS / 2 && left_out > 0) {
             text_append(text, "... and %d more buckets in " SUMMARY_FILE "\n", left_out);

@@ -58,7 +58,8 @@ function layerSection(run) {
     row.tflops / (facts.peak_tflops[row.layer.precision].measured || Infinity));
   return section("Layers",
     soft("Click a column to sort by it.", hasPeaks && ` This device reaches ${figure(facts.peak_tflops[facts.precision].measured)} ` +
-      `TFLOP/s in ${facts.precision} and ${figure(facts.peak_gigabytes_per_s)} GB/s; "of peak" is the nearer of the two.`),
+      `TFLOP/s in ${facts.precision} and ${figure(facts.peak_gigabytes_per_s)} GB/s; "of peak" is the nearer of the two. ` +
+      "Winograd's method and caches can exceed it."),
     table([["#", (row) => row.index, count], ["layer", (row) => row.layer.name], ["pass", (row) => row.pass],
       ["ms", (row) => row.ms, figure], ["of step", (row) => row.ms / run.step_ms, percent],
       ["TFLOP/s", (row) => row.tflops, figure], ["GB/s", (row) => row.gigabytes_per_s, figure],
