@@ -1,9 +1,17 @@
-# `cmake --install` and `cpack`: the program, the configs, the docs and the data script.
+# `cmake --install` and `cpack`: the program, the configs, the docs and the scripts that users run.
 include(GNUInstallDirs)
+
+# The program looks for the shipped configs beside itself, and then in this folder.
+file(RELATIVE_PATH data_from_program "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/amptrain")
+target_compile_definitions(amptrain PRIVATE DATA_FROM_PROGRAM="${data_from_program}")
+if(NOT EXISTS "${PROJECT_BINARY_DIR}/configs")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/configs" "${PROJECT_BINARY_DIR}/configs" SYMBOLIC COPY_ON_ERROR)
+endif()
 
 install(TARGETS amptrain)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain)
 install(PROGRAMS scripts/fetch-data.sh DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain/scripts)
+install(FILES scripts/slurm.sbatch scripts/hosts.example DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain/scripts)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
@@ -15,5 +23,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, curl, ca-certificates")
 include(CPack)

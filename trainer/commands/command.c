@@ -4,8 +4,11 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "comm/watchdog.h"
+#include "core/log.h"
+#include "core/memory.h"
 
 static void remove_words(Arguments *arguments, int first, int count) {
     arguments->count -= count;
@@ -71,10 +74,41 @@ Status arguments_check_rest(const Arguments *arguments, int fewest, int most, co
     return STATUS_OK;
 }
 
+/* The shipped configs lie beside a program in its build folder, and in the data folder of an
+ * installed one. Both are found from the program, so an installation can be moved. */
+static bool find_shipped_config(const char *name, char path[PATH_SIZE]) {
+    static const char *const folders[] = {".", DATA_FROM_PROGRAM};
+    char program[PATH_SIZE];
+    if (realpath("/proc/self/exe", program) == NULL) {
+        return false;
+    }
+    *strrchr(program, '/') = '\0';
+    for (int i = 0; i < COUNT_OF(folders); i++) {
+        char candidate[PATH_SIZE];
+        if (files_format_path(candidate, "%s/%s/%s", program, folders[i], name) == STATUS_OK &&
+            realpath(candidate, path) != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *command_find_config(const char *name, char shipped[PATH_SIZE]) {
+    bool is_absent = access(name, F_OK) != 0;
+    if (!is_absent || strncmp(name, "configs/", strlen("configs/")) != 0 ||
+        !find_shipped_config(name, shipped)) {
+        return name;
+    }
+    log_note("there is no %s here; using %s", name, shipped);
+    return shipped;
+}
+
 Status command_load_config(const Arguments *arguments, Config *config) {
     *config = (Config){0};
     TRY(arguments_check_rest(arguments, 1, INT_MAX, "CONFIG [key=value ...]"));
-    TRY(config_load(arguments->words[0], arguments->words + 1, arguments->count - 1, config));
+    char shipped[PATH_SIZE];
+    const char *path = command_find_config(arguments->words[0], shipped);
+    TRY(config_load(path, arguments->words + 1, arguments->count - 1, config));
     watchdog_set_timeout(config->comm.timeout_s);
     return STATUS_OK;
 }

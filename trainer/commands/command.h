@@ -3,6 +3,7 @@
 #define AMPTRAIN_TRAINER_COMMANDS_COMMAND_H
 
 #include "comm/group.h"
+#include "core/files.h"
 #include "trainer/config/config.h"
 
 /* The words after the command's name. Taking an option removes it. */
@@ -20,6 +21,9 @@ Status arguments_take_integer(Arguments *arguments, const char *name, int lowest
 /* Refuses any option still left, and a number of other words outside the range. */
 Status arguments_check_rest(const Arguments *arguments, int fewest, int most, const char *usage);
 
+/* The file that a CONFIG argument stands for: `name`, or for an absent configs/... the one that
+ * came with the program, whose path goes into `shipped`. */
+const char *command_find_config(const char *name, char shipped[PATH_SIZE]);
 /* The rest as CONFIG [key=value ...]. Free the config even after an error. */
 Status command_load_config(const Arguments *arguments, Config *config);
 /* For a command that takes settings but no config file. */

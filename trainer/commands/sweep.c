@@ -35,7 +35,9 @@ static Status read_command(Sweep *sweep, const Arguments *arguments, Axis **axes
             plain[plain_count++] = axis->overrides[0];
         }
     }
-    return config_load(arguments->words[0], plain, plain_count, &sweep->base);
+    char shipped[PATH_SIZE];
+    const char *path = command_find_config(arguments->words[0], shipped);
+    return config_load(path, plain, plain_count, &sweep->base);
 }
 
 static Status make_trials(Sweep *sweep, Arguments *arguments) {

@@ -1,0 +1,2 @@
+amptrain_test(install COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh" $<TARGET_FILE:amptrain>
+  ${MPIEXEC_EXECUTABLE} ${CMAKE_COMMAND} "${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}")
