@@ -16,6 +16,13 @@ if(AMPTRAIN_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Werror>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
 endif()
+if(AMPTRAIN_FUZZ)
+  if(NOT CMAKE_C_COMPILER_ID MATCHES Clang)
+    message(FATAL_ERROR "AMPTRAIN_FUZZ needs clang (CMAKE_C_COMPILER).")
+  endif()
+  set(AMPTRAIN_SANITIZE ON)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:-O1;-fsanitize=fuzzer-no-link>")
+endif()
 if(AMPTRAIN_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-g;-fno-omit-frame-pointer;-fsanitize=address,undefined;-fno-sanitize-recover=all>")

@@ -56,6 +56,6 @@ endif()
 
 get_property(summary GLOBAL PROPERTY AMPTRAIN_SUMMARY)
 message(STATUS "amptrain ${PROJECT_VERSION}, ${CMAKE_BUILD_TYPE}${summary}")
-if(NOT AMPTRAIN_HAS_CPU AND NOT AMPTRAIN_HAS_CUDA)
+if(NOT AMPTRAIN_HAS_CPU AND NOT AMPTRAIN_HAS_CUDA AND NOT AMPTRAIN_FUZZ)
   message(FATAL_ERROR "There is no back end to build; the summary above says what each needs.")
 endif()

@@ -11,20 +11,12 @@
 
 #include "core/clock.h"
 #include "core/files.h"
+#include "core/hash.h"
 #include "core/memory.h"
 
 enum { LINE_SIZE = 4096, CHECKSUM_DIGITS = 16, FILE_LIMIT = 16 << 20, LOCK_ATTEMPTS = 200 };
 
 #define FILE_NAME "cuda-tuning.txt"
-
-/* FNV-1a. */
-static uint64_t hash_bytes(const char *bytes, size_t count) {
-    uint64_t hash = UINT64_C(0xCBF29CE484222325);
-    for (size_t i = 0; i < count; i++) {
-        hash = (hash ^ (unsigned char)bytes[i]) * UINT64_C(0x100000001B3);
-    }
-    return hash;
-}
 
 bool choice_equals(const Choice *left, const Choice *right) {
     return strcmp(left->provider, right->provider) == 0 && left->variant == right->variant &&
@@ -33,7 +25,7 @@ bool choice_equals(const Choice *left, const Choice *right) {
 }
 
 static TuningEntry *find_entry(const TuningCache *cache, const char *key) {
-    uint64_t hash = hash_bytes(key, strlen(key));
+    uint64_t hash = hash_bytes(0, key, strlen(key));
     for (int i = 0; i < cache->count; i++) {
         if (cache->entries[i].key_hash == hash && strcmp(cache->entries[i].key, key) == 0) {
             return &cache->entries[i];
@@ -55,7 +47,7 @@ static Status store(TuningCache *cache, const char *key, const Choice *choice, b
         size_t length = strlen(key);
         TRY(ALLOCATE(entry->key, length + 1));
         memcpy(entry->key, key, length + 1);
-        entry->key_hash = hash_bytes(key, length);
+        entry->key_hash = hash_bytes(0, key, length);
         cache->count++;
     }
     entry->choice = *choice;
@@ -81,7 +73,7 @@ static void format_entry(const TuningEntry *entry, Text *text) {
     for (int i = 0; i < entry->choice.value_count; i++) {
         text_append(text, " %" PRId64, entry->choice.values[i]);
     }
-    uint64_t checksum = hash_bytes(text_string(text) + start, text->length - start);
+    uint64_t checksum = hash_bytes(0, text_string(text) + start, text->length - start);
     text_append(text, "\t%016" PRIx64 "\n", checksum);
 }
 
@@ -123,7 +115,7 @@ static Status parse_line(TuningCache *cache, const char *line, size_t length) {
     }
     size_t body = length - CHECKSUM_DIGITS - 1;
     char ending[CHECKSUM_DIGITS + 2];
-    TEXT_SET(ending, "\t%016" PRIx64, hash_bytes(line, body));
+    TEXT_SET(ending, "\t%016" PRIx64, hash_bytes(0, line, body));
     if (memcmp(line + body, ending, CHECKSUM_DIGITS + 1) != 0) {
         return STATUS_OK;
     }

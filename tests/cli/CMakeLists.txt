@@ -2,3 +2,5 @@ foreach(name commands refusals)
   amptrain_test(cli_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.sh
     $<TARGET_FILE:amptrain> ${MPIEXEC_EXECUTABLE})
 endforeach()
+amptrain_test(cli_limits COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/limits_test.sh $<TARGET_FILE:amptrain>
+  ${MPIEXEC_EXECUTABLE} $<$<BOOL:${AMPTRAIN_HAS_ZIP}>:npz> $<$<BOOL:${AMPTRAIN_HAS_JPEG}>:jpeg>)

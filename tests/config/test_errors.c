@@ -1,5 +1,4 @@
-/* Bad configs are refused with the place and the cause, and no input does worse than that. */
-#include "core/random.h"
+/* Bad configs are refused with the place and the cause. */
 #include "tests/config/helpers.h"
 
 typedef struct Refusal {
@@ -136,43 +135,11 @@ static void aliases_cannot_get_round_the_limits(void **state) {
     text_free(&deep);
 }
 
-static const char MUTATED[] =
-    "x-c: &c {type: conv, out: 4, kernel: [3, 1]}\n"
-    "model:\n  layers:\n  - {<<: *c, name: \"a\"}\n  - {type: add, input: [a, input]}\n"
-    "data: {name: [mnist, npz], path: /some/folder/of/data, mean: [0.25, 1e-3]}\n"
-    "train.epochs: 1_000\namp: {loss_scale: 1024, layer_precision: {a: fp32}}\n"
-    "variants: {v: {exec: {fuse: no}}}\n";
-
-static void a_mutated_config_is_refused_or_round_trips(void **state) {
-    (void)state;
-    static const char characters[] = "\n\t \"'\\#&*!<:,.-_[]{}~|019ea\xC3\xFF";
-    int accepted = 0;
-    for (uint64_t key = 0; key < 4000; key++) {
-        char text[sizeof MUTATED];
-        memcpy(text, MUTATED, sizeof text);
-        for (uint64_t edit = 0; edit <= key % 3; edit++) {
-            text[random_below(key, 2 * edit, sizeof text - 1)] =
-                characters[random_below(key, 2 * edit + 1, sizeof characters)];
-        }
-        Config config;
-        Status status = config_parse("job.yml", text, sizeof text - 1, NO_OVERRIDES, &config);
-        if (status == STATUS_OK) {
-            helpers_assert_round_trip(config);
-            accepted++;
-        } else {
-            assert_refused(status, "job.yml");
-            config_free(&config);
-        }
-    }
-    assert_in_range(accepted, 50, 2000);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mistake_is_named_with_its_place),
         cmocka_unit_test(size_nesting_and_layers_have_limits),
         cmocka_unit_test(aliases_cannot_get_round_the_limits),
-        cmocka_unit_test(a_mutated_config_is_refused_or_round_trips),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,7 @@ function(amptrain_data_test name)
   amptrain_unit_test(data_${name} SOURCES ${name}_test.c LIBRARIES amptrain_data_fixtures ${ARGN})
 endfunction()
 
-foreach(name loader mutation named_sets npy synthetic)
+foreach(name declared_size loader named_sets npy synthetic)
   amptrain_data_test(${name})
 endforeach()
 if(AMPTRAIN_HAS_ZIP)

@@ -1,7 +1,6 @@
 /* The reader on hand-made and mutated files, and weights as other programs write them. */
 #include <string.h>
 
-#include "core/random.h"
 #include "models/safetensors.h"
 #include "tests/models/examples.h"
 
@@ -142,54 +141,12 @@ static void saved_weights_return_to_their_own_model_only(void **state) {
     graph_free(&graphs[1]);
 }
 
-/* Parses an exact-size copy, so that a sanitizer sees any read past the end. */
-static bool parse_mutant(const MappedFile *original, uint64_t key) {
-    static const char likely[] = "0123456789-,[]{}\"";
-    size_t size =
-        random_below(key, 0, 8) == 0 ? 1 + random_below(key, 1, original->size) : original->size;
-    unsigned char *bytes = NULL;
-    assert_ok(ALLOCATE(bytes, size));
-    memcpy(bytes, original->bytes, size);
-    for (uint32_t i = 0; i <= random_below(key, 2, 3); i++) {
-        uint32_t choice = random_below(key, 10 + i, 512);
-        bytes[random_below(key, 20 + i, size)] =
-            choice < 256 ? (int)choice : likely[choice % (sizeof likely - 1)];
-    }
-    Safetensors file;
-    Status status = safetensors_parse(bytes, size, &file);
-    assert_int_not_equal(status, STATUS_FAILURE);
-    for (int i = 0; i < file.tensor_count; i++) {
-        const StoredTensor *tensor = &file.tensors[i];
-        float values[1024];
-        assert_true(tensor->bytes >= bytes && tensor->bytes + tensor->size <= bytes + size);
-        assert_true(tensor->size <= COUNT_OF(values));
-        safetensors_read_floats(tensor, values);
-    }
-    safetensors_close(&file);
-    free(bytes);
-    return status == STATUS_OK;
-}
-
-static void a_mutated_file_is_refused_or_stays_in_bounds(void **state) {
-    (void)state;
-    enum { MUTANTS = 4000 };
-    MappedFile original;
-    assert_ok(files_map(SOURCE_FOLDER "/tests/fixtures/checkpoint-v1.safetensors", &original));
-    int accepted = 0;
-    for (uint64_t i = 0; i < MUTANTS; i++) {
-        accepted += parse_mutant(&original, random_bits(1, i));
-    }
-    assert_in_range(accepted, MUTANTS / 20, MUTANTS / 2);
-    files_unmap(&original);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_malformed_header_is_refused_with_its_cause),
         cmocka_unit_test(every_float_type_loads_under_any_wrappers_prefix),
         cmocka_unit_test(a_tensor_that_does_not_fit_is_named_and_nothing_changes),
         cmocka_unit_test(saved_weights_return_to_their_own_model_only),
-        cmocka_unit_test(a_mutated_file_is_refused_or_stays_in_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

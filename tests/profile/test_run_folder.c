@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/memory.h"
-#include "core/random.h"
 #include "profile/json.h"
 #include "profile/tensorboard.h"
 #include "tests/profile/simulation.h"
@@ -181,44 +180,6 @@ static void newer_and_damaged_files_are_refused_by_name(void **state) {
     summary_free(summary);
 }
 
-/* Mostly changes digits, which gets past the syntax to the checks behind it. */
-static char *mutate(const char *name, uint64_t seed) {
-    static const char replacements[] = "0123456789999---ee.,\n\"[{\xFF";
-    char *text = read_text(SAMPLE, name);
-    uint32_t size = (uint32_t)strlen(text);
-    for (uint64_t edit = 0; edit <= seed % 3; edit++) {
-        char *place = text + random_below(seed, 2 * edit, size);
-        char *digit = strpbrk(place, "0123456789");
-        place = digit != NULL && seed % 8 != 0 ? digit : place;
-        *place = replacements[random_below(seed, 2 * edit + 1, sizeof replacements - 1)];
-    }
-    return text;
-}
-
-static void mutated_files_are_reported_or_refused(void **state) {
-    (void)state;
-    int reported = 0;
-    for (uint64_t seed = 0; seed < 400; seed++) {
-        char *json = mutate("summary.json", seed);
-        char *rows = mutate("steps.csv", seed);
-        Summary *summary = NULL;
-        Status status = summary_parse("summary.json", json, strlen(json), &summary);
-        if (status == STATUS_OK) {
-            Text text = {0};
-            status = summary_rebuild(summary, "steps.csv", rows, strlen(rows));
-            assert_ok(summary_write_text(summary, &text));
-            assert_ok(summary_to_json(summary, &text));
-            text_free(&text);
-            reported++;
-        }
-        assert_int_not_equal(status, STATUS_FAILURE);
-        summary_free(summary);
-        free(json);
-        free(rows);
-    }
-    assert_in_range(reported, 50, 350);
-}
-
 static void traces_hold_the_steps_after_warm_up_on_one_clock(void **state) {
     (void)state;
     Path folder = support_scratch_path("traced");
@@ -258,7 +219,6 @@ int main(void) {
         cmocka_unit_test(thinning_keeps_outliers_and_the_mean),
         cmocka_unit_test(the_samples_of_version_one_still_open),
         cmocka_unit_test(newer_and_damaged_files_are_refused_by_name),
-        cmocka_unit_test(mutated_files_are_reported_or_refused),
         cmocka_unit_test(traces_hold_the_steps_after_warm_up_on_one_clock),
         cmocka_unit_test(event_records_carry_a_masked_crc32c),
     };
