@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "profile/findings.h"
+#include "profile/statistics.h"
 
 enum { FEWEST_STEPS = 5 };
 
@@ -105,7 +106,7 @@ static void advise_on_input(const Diagnosis *diagnosis, Finding *finding) {
 }
 
 static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double cost_ms,
-                          bool everywhere) {
+                          const char *qualifier) {
     const Summary *summary = diagnosis->summary;
     const RankSummary *figures = &summary->ranks[rank];
     const Lag *lag = &figures->lag[phase];
@@ -117,8 +118,7 @@ static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double co
         findings_begin(phase == PHASE_DATA ? CAUSE_INPUT : CAUSE_STRAGGLER, (int)phase, cost_ms);
     finding.rank = rank;
     TEXT_SET(finding.text, "Rank %d on %s is %.3f ms a step slower than the others%s in %s.", rank,
-             diagnosis->facts->ranks[rank].hostname, cost_ms,
-             everywhere ? " in all its compute, most of all" : "", phase_name(phase));
+             diagnosis->facts->ranks[rank].hostname, cost_ms, qualifier, phase_name(phase));
     TEXT_SET(finding.evidence,
              "Its %s phase takes %.3f ms and theirs %.3f ms; within a step the difference is "
              "typically %.3f +/- %.3f ms. They wait %.3f ms a step, and it waits %.3f ms.",
@@ -178,18 +178,57 @@ static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
         return false;
     }
     add_late_rank(diagnosis, rank, forward_ms > backward_ms ? PHASE_FORWARD : PHASE_BACKWARD,
-                  cost_ms, true);
+                  cost_ms, " in all its compute, most of all");
     return true;
 }
 
+/* How much slower the rank's core is, by a vote of its other three phases, which a fault in one of
+ * them cannot sway. 0 unless cores of one machine differ by more than healthy ones do. */
+static double find_core_slowness(const Diagnosis *diagnosis, int rank, Phase phase) {
+    const Lag *lags = diagnosis->summary->ranks[rank].lag;
+    double limit = find_uniform_tolerance(diagnosis, rank);
+    if (limit != sibling_slowness || (phase != PHASE_FORWARD && phase != PHASE_BACKWARD)) {
+        return 0;
+    }
+    double peer = find_slowness(&lags[phase == PHASE_FORWARD ? PHASE_BACKWARD : PHASE_FORWARD]);
+    double votes[] = {find_slowness(&lags[PHASE_DATA]), find_slowness(&lags[PHASE_OPTIMIZER]),
+                      peer};
+    double slowness = statistics_select(votes, 3, 1);
+    /* The other compute phase is the best gauge, where the two short ones roughly bear it out. */
+    if (fabs(peer - slowness) < fabs(slowness) / 2) {
+        slowness = peer;
+    }
+    double tolerance = find_speed_tolerance(diagnosis, rank);
+    bool is_far = slowness > tolerance || slowness < -tolerance / (1 + tolerance);
+    return is_far ? fmax(fmin(slowness, limit), -limit / (1 + limit)) : 0;
+}
+
+/* Against what a core of this speed would take, which it does not meet quite alike in each phase.
+ */
+static void check_phase_at_speed(Diagnosis *diagnosis, int rank, Phase phase, double slowness) {
+    Lag lag = diagnosis->summary->ranks[rank].lag[phase];
+    double ordinary_ms = slowness * lag.others_ms;
+    lag.typical_ms -= ordinary_ms;
+    lag.mean_ms -= ordinary_ms;
+    double cost_ms = find_significant_ms(diagnosis, &lag);
+    if (cost_ms >= fmax(least_share * diagnosis->step_ms, fabs(ordinary_ms) / 2)) {
+        add_late_rank(diagnosis, rank, phase, cost_ms, ", for the speed of its core,");
+    }
+}
+
 static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
+    double core_slowness = find_core_slowness(diagnosis, rank, phase);
+    if (core_slowness != 0) {
+        check_phase_at_speed(diagnosis, rank, phase, core_slowness);
+        return;
+    }
     double lag_ms = find_significant_ms(diagnosis, &diagnosis->summary->ranks[rank].lag[phase]);
     double ordinary_ms = find_ordinary_ms(diagnosis, rank, phase);
     double cost_ms = lag_ms - ordinary_ms;
     double least_ms = least_share * diagnosis->step_ms;
     /* A slow device does not slow both phases quite alike. */
     if (cost_ms >= fmax(least_ms, ordinary_ms / 2) && lag_ms >= 0.8 * least_ms) {
-        add_late_rank(diagnosis, rank, phase, cost_ms, false);
+        add_late_rank(diagnosis, rank, phase, cost_ms, "");
     }
 }
 

@@ -247,6 +247,17 @@ static void a_delay_on_a_slow_core_keeps_its_own_phase_and_cost(void **state) {
     assert_near(finding->cost_ms, 2, 1e-3);
 }
 
+static void a_delay_is_found_although_the_other_core_is_slow(void **state) {
+    (void)state;
+    Simulation *job = make_uneven_job(0.01, 0.01);
+    job->ranks[1].ms[AT_DATA] *= 1.5;
+    job->ranks[1].ms[AT_UPDATE] *= 1.5;
+    job->ranks[0].ms[AT_CONV] += 1.2;
+    const Summary *summary = simulation_run(job, 20);
+    assert_int_equal(expect_first(summary, CAUSE_STRAGGLER, 1.2)->rank, 0);
+    assert_int_equal(summary->findings[0].phase, PHASE_FORWARD);
+}
+
 static void other_processes_on_all_cores_are_named(void **state) {
     (void)state;
     Simulation *job = simulation_reset(2);
@@ -281,6 +292,7 @@ int main(void) {
         cmocka_unit_test(shared_cores_are_named),
         cmocka_unit_test(a_rival_process_is_told_from_a_shared_physical_core),
         cmocka_unit_test(a_delay_on_a_slow_core_keeps_its_own_phase_and_cost),
+        cmocka_unit_test(a_delay_is_found_although_the_other_core_is_slow),
         cmocka_unit_test(other_processes_on_all_cores_are_named),
         cmocka_unit_test(a_straggler_that_dominates_the_step_leads_on_shared_cores),
         cmocka_unit_test(waiting_for_a_core_is_not_blamed_on_batch_norm_alone),
