@@ -28,10 +28,20 @@ static Status wait_in(const Group *group, const char *collective, MPI_Request *r
     return status;
 }
 
+/* Without a launcher, Open MPI 4 would start a daemon that a lone process has no use for. With no
+ * daemon, all lone processes get the same temporary folder, and one that ends removes it under one
+ * that starts; they need none. */
+static void prepare_lone_process(void) {
+    (void)setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    if (getenv("OMPI_COMM_WORLD_SIZE") == NULL && getenv("PMIX_RANK") == NULL &&
+        getenv("PMI_RANK") == NULL && getenv("SLURM_STEP_ID") == NULL) {
+        (void)setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
+    }
+}
+
 Status group_open_world(Group *world) {
     *world = (Group){0};
-    /* Without a launcher, Open MPI 4 would start a daemon that a lone process has no use for. */
-    (void)setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    prepare_lone_process();
     int provided = 0; /* the watchdog talks to its peers from a thread, if it may */
     TRY(MPI_CHECKED(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided)));
     TRY(adopt(MPI_COMM_WORLD, world));

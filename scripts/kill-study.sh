@@ -11,6 +11,7 @@ config=$(realpath "$(dirname "$0")/../tests/faults/tiny.yml")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+export TMPDIR=$scratch # so that what killed launchers leave goes with it
 
 fail() {
     echo "kill-study: $*" >&2
