@@ -127,9 +127,9 @@ static void blame(const Bench *bench, int culprit, bool is_silent, Verdict *verd
                  "the link between them",
                  culprit, position->hostname, own, bench->timeout_s);
     } else {
-        TEXT_SET(verdict->text, "rank %d on %s has been %s for %g s (comm.timeout_s), %s%s",
-                 culprit, position->hostname, waits ? "out of step" : "stuck", bench->timeout_s,
-                 own, waiter);
+        TEXT_SET(verdict->text, "rank %d on %s has been %s for %.0f s (comm.timeout_s), %s%s",
+                 culprit, position->hostname, waits ? "out of step" : "stuck",
+                 bench->sightings[culprit].still_s, own, waiter);
     }
 }
 
@@ -150,6 +150,18 @@ static bool judge_alone(const Bench *bench, Verdict *verdict) {
     return true;
 }
 
+/* Then no rank keeps another waiting, and the operation may just be a long one. */
+static bool are_all_computing(const Bench *bench) {
+    int group = find_smallest_group(bench);
+    for (int rank = 0; rank < bench->ranks; rank++) {
+        const Position *position = &bench->sightings[rank].position;
+        if (position->ranks == group && position->activity != ACTIVITY_COMPUTING) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool judge_together(const Bench *bench, Verdict *verdict) {
     double deadline_s = find_deadline_s(bench);
     int silent_rank = find_silent_rank(bench, deadline_s);
@@ -162,6 +174,7 @@ static bool judge_together(const Bench *bench, Verdict *verdict) {
         blame(bench, silent_rank, true, verdict);
         return true;
     }
+    deadline_s = are_all_computing(bench) ? verdict_find_patience_s(bench->timeout_s) : deadline_s;
     for (int rank = 0; rank < bench->ranks; rank++) {
         const Sighting *sighting = &bench->sightings[rank];
         /* Only reports count: a rank that has fallen silent is soon named for that. */

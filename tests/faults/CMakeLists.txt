@@ -14,7 +14,8 @@ fault_test(faults_hangs cpu CASES
   a_stopped_rank_is_named a_stopped_rank_0_is_named a_hung_kernel_is_named
   an_endless_loader_is_named a_rank_that_skips_a_collective_is_named
   a_hang_ends_without_threads_in_mpi a_dead_rank_ends_the_job a_slow_checkpoint_is_no_hang
-  a_long_step_of_one_rank_is_no_hang ranks_that_sit_out_an_experiment_are_no_hang)
+  a_long_step_of_one_rank_is_no_hang a_long_step_of_all_ranks_is_no_hang
+  ranks_that_sit_out_an_experiment_are_no_hang)
 if(AMPTRAIN_HAS_PNG)
   set(image_cases a_damaged_image_on_one_rank_is_named)
 endif()

@@ -69,6 +69,11 @@ a_long_step_of_one_rank_is_no_hang() {
     alone 0 train.steps=1 comm.timeout_s=2 inject.delay_ms=3500
 }
 
+a_long_step_of_all_ranks_is_no_hang() {
+    start 2 train.steps=1 inject.delay_ms=4500
+    ends_with 0
+}
+
 ranks_that_sit_out_an_experiment_are_no_hang() {
     COMMAND=scale start 2 --ranks 1 train.steps=2 timing.warmup_steps=0 comm.timeout_s=2 \
         inject.delay_ms=1500

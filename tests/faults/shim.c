@@ -44,6 +44,7 @@ int MPI_Iallreduce(const void *source, void *target, int count, MPI_Datatype typ
     return code;
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved
 int rename(const char *source, const char *target) {
     if (strstr(target, "checkpoint-") != NULL) {
         if (is_planted_here("slow_write")) {
