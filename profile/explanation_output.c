@@ -7,6 +7,8 @@
 #include "profile/report.h"
 #include "profile/wrap.h"
 
+static const double high_noise_share = 0.05; /* of the step */
+
 static const char *const effect_names[] = {[EFFECT_SAME_ARITHMETIC] = "same arithmetic",
                                            [EFFECT_OTHER_ARITHMETIC] = "changes arithmetic",
                                            [EFFECT_DIAGNOSTIC] = "diagnostic only"};
@@ -54,6 +56,8 @@ static void append_tables(const Explanation *explanation, Text *text) {
             text_append(text, "\n%-*s %9s %9s %7s %7s  %-8s  %-18s  overrides\n", name_width,
                         measurement->is_combination ? "second round" : "one change at a time",
                         "step ms", "gain ms", "+/-", "gain", "result", "effect");
+            text_append(text, "%-*s %9.3f\n", name_width, "baseline",
+                        measurement->baseline->overall.step_ms.mean);
         }
         append_row(measurement, name_width, text);
     }
@@ -94,6 +98,9 @@ Status explanation_write_text(const Explanation *explanation, Text *text) {
     TRY(summary_write_findings(baseline, text));
     append_tables(explanation, text);
     text_append(text, "\n");
+    if (baseline->overall.step_ms.noise > high_noise_share * baseline->overall.step_ms.mean) {
+        text_append(text, "The noise is high: raise --steps, or use a quieter machine.\n");
+    }
     append_verdict(explanation, text);
     return text_check(text);
 }

@@ -34,22 +34,19 @@ static double divide_steps(const Summary *summary, const Outcome *reference) {
 }
 
 void outcomes_judge(const Outcome *outcomes, int count, char *verdict, size_t size) {
-    const Outcome *reference = find_reference(outcomes, count);
-    if (reference == NULL) {
-        text_format(verdict, size, "No variant could run.");
-        return;
-    }
-    const Outcome *best = reference;
-    for (const Outcome *other = reference; other < outcomes + count; other++) {
-        if (other->summary != NULL &&
-            other->summary->samples_per_s > best->summary->samples_per_s) {
-            best = other;
+    double best_rate = -1;
+    text_format(verdict, size, "No variant could run.");
+    for (int i = 0; i < count; i++) {
+        const Summary *summary = outcomes[i].summary;
+        if (summary != NULL && summary->samples_per_s > best_rate) {
+            best_rate = summary->samples_per_s;
+            text_format(
+                verdict, size,
+                "The highest rate is that of %s: %.0f samples/s, at %.3f +/- %.3f ms a step.",
+                outcomes[i].name, best_rate, summary->overall.step_ms.mean,
+                summary->overall.step_ms.noise);
         }
     }
-    const Statistic *step = &best->summary->overall.step_ms;
-    text_format(verdict, size,
-                "The highest rate is that of %s: %.0f samples/s, at %.3f +/- %.3f ms a step.",
-                best->name, best->summary->samples_per_s, step->mean, step->noise);
 }
 
 typedef struct Columns {
