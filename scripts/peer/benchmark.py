@@ -106,8 +106,12 @@ def time_amptrain(name: str, options: argparse.Namespace) -> Result:
     try:
         with log.open("w") as file:
             subprocess.run(command, stdout=file, stderr=file, timeout=options.timeout, check=True)
-    except (OSError, subprocess.SubprocessError) as error:
-        return describe_failure(str(error), log)
+    except subprocess.CalledProcessError as error:
+        return describe_failure(f"exit status {error.returncode}", log)
+    except subprocess.TimeoutExpired:
+        return describe_failure("timed out", log)
+    except OSError as error:
+        return {"error": str(error)}
     return read_summary(folder / "summary.json", workload)
 
 
