@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "comm/watchdog.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
@@ -128,7 +129,9 @@ static Status measure_group(const Group *group, Device *device, const CommSettin
     TRY(group_agree(group,
                     device->functions->allocate(device, MEMORY_DEVICE, bytes, &probe.buffer)));
     Status status = comm_open(group, device, &settings, &probe.comm);
+    Note previous = watchdog_note((Note){ACTIVITY_WAITING, "a link's measurement", group->size});
     status = status == STATUS_OK ? measure_sizes(&probe, size_count, link) : status;
+    (void)watchdog_note(previous);
     if (status == STATUS_OK) {
         *info = probe.comm->info;
     }

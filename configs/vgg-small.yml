@@ -1,5 +1,5 @@
-# A VGG of 3.4 million parameters that one core steps through in about a tenth of a second. As in the
-# large ones, the linear layers hold most of the weights and the convolutions most of the work.
+# A VGG of 3.4 million parameters, small enough for one core. As in the large ones, the linear layers
+# hold most of the weights and the convolutions most of the work.
 model:
   layers:
     - {type: conv, name: c1, out: 32, kernel: 3, padding: 1}

@@ -11,10 +11,6 @@ static const double least_share = 0.10;
 static const double least_core_wait = 0.25;
 static const double fast_link_gigabytes_per_s = 10; /* 100 Gbit/s */
 
-static bool uses_sockets(const RankFacts *rank) {
-    return strstr(rank->transport, "Socket") != NULL || strstr(rank->transport, "tcp") != NULL;
-}
-
 /* How the rank could take a faster way with the hardware that it has, or NULL. */
 static const char *advise_on_transport(const Diagnosis *diagnosis, const RankFacts *rank) {
     const RunFacts *facts = diagnosis->facts;
@@ -23,7 +19,7 @@ static const char *advise_on_transport(const Diagnosis *diagnosis, const RankFac
         return "Gradients pass through host memory although each rank has a GPU: set "
                "comm.backend=nccl.";
     }
-    if (uses_sockets(rank) && rank->has_infiniband) {
+    if (rank_facts_use_sockets(rank) && rank->has_infiniband) {
         return is_nccl ? "This machine has InfiniBand: unset NCCL_IB_DISABLE, check NCCL_IB_HCA "
                          "and that libibverbs is installed, then run `amptrain doctor`."
                        : "This machine has InfiniBand: use an MPI built with UCX, then run "
@@ -32,7 +28,7 @@ static const char *advise_on_transport(const Diagnosis *diagnosis, const RankFac
     if (is_nccl && strstr(rank->comm_settings, "NCCL_P2P_DISABLE=1") != NULL) {
         return "Unset NCCL_P2P_DISABLE, so that the GPUs exchange data directly.";
     }
-    if (is_nccl && uses_sockets(rank) && diagnosis->on_one_host) {
+    if (is_nccl && rank_facts_use_sockets(rank) && diagnosis->on_one_host) {
         return "All ranks are on one machine: unset NCCL_SHM_DISABLE, and give a container enough "
                "shared memory.";
     }
@@ -52,7 +48,8 @@ static bool check_transport(Diagnosis *diagnosis, int index) {
         return false;
     }
     const char *advice = advise_on_transport(diagnosis, rank);
-    if (advice == NULL && (!uses_sockets(rank) || cost_ms < least_share * diagnosis->step_ms)) {
+    if (advice == NULL &&
+        (!rank_facts_use_sockets(rank) || cost_ms < least_share * diagnosis->step_ms)) {
         return false;
     }
     Finding finding = findings_begin(CAUSE_TRANSPORT, (int)phase, cost_ms);

@@ -73,6 +73,8 @@ typedef struct RankFacts {
     int64_t clock_offset_ns; /* add to a stamp to get rank 0's host clock */
 } RankFacts;
 
+bool rank_facts_use_sockets(const RankFacts *rank);
+
 typedef struct PassFacts {
     double flops; /* per step and rank */
     double bytes;

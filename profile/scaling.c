@@ -2,8 +2,6 @@
  * lost efficiency. */
 #include "profile/scaling.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "core/memory.h"
@@ -15,12 +13,9 @@ typedef struct Times {
     double phase_ms[PHASE_COUNT];
 } Times;
 
-void scaling_add_note(Scaling *scaling, const char *format, ...) {
+void scaling_add_note(Scaling *scaling, const char *statement, const char *detail) {
     ScalingNote note;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(note.text, sizeof note.text, format, arguments);
-    va_end(arguments);
+    TEXT_SET(note.text, "%s: %s.", statement, detail);
     json_clean_text(note.text);
     if (scaling->note_count < SCALING_MAX_NOTES) {
         scaling->notes[scaling->note_count++] = note;
@@ -125,7 +120,7 @@ static void note_differences(const ScalingSample *samples, int count, Scaling *s
         }
     }
     if (names.length > 0) {
-        scaling_add_note(scaling, "The runs differ in more than their rank count: %s.",
+        scaling_add_note(scaling, "The runs differ in more than their rank count",
                          text_string(&names) + 2);
     }
     text_free(&names);
@@ -139,7 +134,9 @@ static void note_weak_runs(const ScalingSample *samples, int count, Scaling *sca
                            : summary->facts.detail == TIMING_OFF    ? "has no phase times to split"
                                                                     : NULL;
         if (flaw != NULL) {
-            scaling_add_note(scaling, "Not every run is sound: %s %s.", samples[i].folder, flaw);
+            ScalingNote detail;
+            TEXT_SET(detail.text, "%.300s %s", samples[i].folder, flaw);
+            scaling_add_note(scaling, "Not every run is sound", detail.text);
             return;
         }
     }
@@ -227,8 +224,9 @@ static Status add_runs(const ScalingSample *samples, int count, Scaling *scaling
         shares |= run->shares_hardware;
     }
     if (shares) {
-        scaling_add_note(scaling, "Ranks took turns on a GPU or on cores, so this study shows that "
-                                  "sharing and not how the job scales with enough of them.");
+        scaling_add_note(
+            scaling, "Ranks took turns on a GPU or on cores",
+            "this study shows that sharing, and not how the job scales with enough of them");
     }
     return STATUS_OK;
 }

@@ -75,7 +75,7 @@ typedef struct ScalingSample {
 /* Fills all but the projection. Runs of different jobs are bad input; lesser differences become
  * notes. `is_strong` settles the mode only where the batch sizes leave it open. */
 Status scaling_build(const ScalingSample *samples, int count, bool is_strong, Scaling *scaling);
-void scaling_add_note(Scaling *scaling, const char *format, ...) PRINTF_LIKE(2);
+void scaling_add_note(Scaling *scaling, const char *statement, const char *detail);
 
 /* These append to the text. */
 Status scaling_to_json(const Scaling *scaling, Text *json);

@@ -43,7 +43,7 @@ void doctor_free(Checkup *checkup);
 
 /* The rest reads only the checkup. */
 Status doctor_raise_flags(Checkup *checkup);
-Network doctor_describe_network(const Links *links, const char *source);
+Network doctor_describe_network(const Checkup *checkup, const char *source);
 Status doctor_write_text(const Checkup *checkup, Text *text);
 Status doctor_to_json(const Checkup *checkup, Text *json);
 

@@ -3,6 +3,7 @@
 
 #include "core/memory.h"
 #include "profile/scaling.h"
+#include "profile/schema.h"
 #include "profile/wrap.h"
 #include "trainer/commands/doctor.h"
 #include "trainer/version.h"
@@ -91,23 +92,6 @@ Status doctor_write_text(const Checkup *checkup, Text *text) {
     return text_check(text);
 }
 
-static const Field RANK_FIELDS[] = {FIELD(RankFacts, hostname),
-                                    FIELD(RankFacts, device_name),
-                                    FIELD(RankFacts, device_identity),
-                                    FIELD(RankFacts, device_index),
-                                    FIELD(RankFacts, cores),
-                                    FIELD(RankFacts, threads),
-                                    FIELD(RankFacts, shares_device),
-                                    FIELD(RankFacts, shares_cores),
-                                    FIELD(RankFacts, has_infiniband),
-                                    FIELD(RankFacts, versions),
-                                    FIELD(RankFacts, transport),
-                                    FIELD(RankFacts, comm_settings),
-                                    FIELD(RankFacts, clock_mhz),
-                                    FIELD(RankFacts, max_clock_mhz),
-                                    FIELD(RankFacts, throttle_reasons),
-                                    {0}};
-
 static const Field SAMPLE_FIELDS[] = {FIELD(LinkSample, bytes),
                                       FIELD(LinkSample, time_us),
                                       FIELD(LinkSample, bus_gigabytes_per_s),
@@ -147,8 +131,8 @@ static json_t *describe_rank(const Checkup *checkup, int rank) {
                                  tflops > 0 ? json_from_number(tflops) : json_null());
     }
     json_t *object = json_with_member(json_object(), "rank", json_integer(rank));
-    return json_with_member(fields_write(RANK_FIELDS, &checkup->ranks[rank], object), "tflops",
-                            rates);
+    return json_with_member(fields_write(schema_rank_facts, &checkup->ranks[rank], object),
+                            "tflops", rates);
 }
 
 Status doctor_to_json(const Checkup *checkup, Text *json) {
@@ -156,7 +140,7 @@ Status doctor_to_json(const Checkup *checkup, Text *json) {
     for (int rank = 0; rank < checkup->world_size; rank++) {
         ranks = json_with_item(ranks, describe_rank(checkup, rank));
     }
-    Network network = doctor_describe_network(&checkup->links, "measured by amptrain doctor");
+    Network network = doctor_describe_network(checkup, "measured by amptrain doctor");
     json_t *root = json_with_member(json_object(), "schema", json_integer(DOCTOR_SCHEMA));
     root = json_with_member(root, "version", json_from_text(amptrain_version()));
     root = json_with_member(root, "device", json_from_text(checkup->on_gpu ? "cuda" : "cpu"));

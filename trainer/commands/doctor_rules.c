@@ -123,9 +123,7 @@ static bool is_affected(const Checkup *checkup, FlagKind kind, int rank) {
         return !checkup->on_gpu ||
                tflops[PRECISION_FP16] < FAST_FP16_RATIO * tflops[PRECISION_FP32];
     case FLAG_SOCKETS_BESIDE_INFINIBAND: /* NCCL has no other way between ranks on one GPU */
-        return facts->has_infiniband && !facts->shares_device &&
-               (strstr(facts->transport, "Socket") != NULL ||
-                strstr(facts->transport, "tcp") != NULL);
+        return facts->has_infiniband && !facts->shares_device && rank_facts_use_sockets(facts);
     case FLAG_SHARED_GPU:
         return facts->shares_device;
     default:
@@ -187,7 +185,8 @@ Status doctor_raise_flags(Checkup *checkup) {
 }
 
 /* A node with several network cards shows their sum only when all its ranks take part. */
-Network doctor_describe_network(const Links *links, const char *source) {
+Network doctor_describe_network(const Checkup *checkup, const char *source) {
+    const Links *links = &checkup->links;
     const Link *within = &links->within;
     const Link *between = &links->between;
     Network network = {.ranks_per_node = links->ranks_per_node,
@@ -195,6 +194,10 @@ Network doctor_describe_network(const Links *links, const char *source) {
                        .between = {between->latency_us,
                                    MAXIMUM(between->gigabytes_per_s, links->all.gigabytes_per_s),
                                    between->host_share}};
-    TEXT_SET(network.source, "%s", source);
+    bool shares = false;
+    for (int rank = 0; rank < checkup->world_size; rank++) {
+        shares |= checkup->ranks[rank].shares_device || checkup->ranks[rank].shares_cores;
+    }
+    TEXT_SET(network.source, "%s%s", source, shares ? ", slowed by shared hardware" : "");
     return network;
 }

@@ -52,7 +52,7 @@ static Status add_projection(const Study *study, Scaling *scaling) {
     Status status =
         projection_make(choose_base(study, scaling->runs), &settings, &scaling->projection);
     if (status == STATUS_BAD_INPUT) {
-        scaling_add_note(scaling, "There is no projection: %s.", status_message());
+        scaling_add_note(scaling, "There is no projection", status_message());
         return STATUS_OK;
     }
     return status;
@@ -130,7 +130,9 @@ static Status measure_links(Study *study, const Group *world) {
     }
     Checkup checkup;
     Status status = doctor_examine(&study->config, world, false, &checkup);
-    study->network = doctor_describe_network(&checkup.links, "measured in this launch");
+    study->network = status == STATUS_OK
+                         ? doctor_describe_network(&checkup, "measured in this launch")
+                         : study->network;
     doctor_free(&checkup);
     return status;
 }
