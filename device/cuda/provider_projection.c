@@ -1,5 +1,6 @@
 /* Our own tensor-core kernels for 1x1 convolutions, with batch norm fused on either side. The
- * variants differ in the slots that they take and in how far ahead they fetch. */
+ * variants differ in the slots that they take, in how far ahead they fetch, and in whether the
+ * filter stays in registers. */
 #include <stdlib.h>
 
 #include "core/memory.h"
@@ -36,8 +37,8 @@ static Status rebuild(CudaDevice *cuda, const Task *task, Plan *plan) {
     plan->info = (KernelInfo){.took_prologue = projection->takes_prologue,
                               .took_epilogue = projection->takes_epilogue,
                               .tensor_cores = true};
-    TEXT_SET(plan->info.engine, "amptrain projection %d, %u stages", plan->choice.variant,
-             projection->ring.stages);
+    TEXT_SET(plan->info.engine, "amptrain projection %d, %s, %u stages", plan->choice.variant,
+             projection->streams_filter ? "streamed" : "resident", projection->ring.stages);
     return STATUS_OK;
 }
 
@@ -45,6 +46,7 @@ static bool is_among(const ProjectionPlan *projection, const ProjectionPlan *oth
     for (int i = 0; i < count; i++) {
         if (others[i].takes_prologue == projection->takes_prologue &&
             others[i].takes_epilogue == projection->takes_epilogue &&
+            others[i].streams_filter == projection->streams_filter &&
             others[i].ring.stages == projection->ring.stages) {
             return true;
         }

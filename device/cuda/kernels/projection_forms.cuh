@@ -23,6 +23,11 @@ constexpr ProjectionForm PROJECTION_FORMS[] = {
 constexpr int PROJECTION_FORM_COUNT = sizeof PROJECTION_FORMS / sizeof PROJECTION_FORMS[0];
 constexpr int PROJECTION_MAX_STAGES = 6;
 
+/* With a streamed filter, the registers hold 128 KiB of sums instead. */
+constexpr int STREAMED_ROWS = 128;
+constexpr int STREAMED_SLICE_CHANNELS = 256;
+constexpr int STREAMED_CHUNK_CHANNELS = 64;
+
 /* These get a task without the slots that the plan declined. */
 cudaError_t projection_forward_launch(const LaunchContext *context, const Task &task,
                                       const ProjectionPlan &plan);

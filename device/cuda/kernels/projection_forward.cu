@@ -1,7 +1,7 @@
 /* The forward projection: BATCHNORM_APPLY, a 1x1 convolution and BATCHNORM_STATISTICS in one pass
  * over memory. */
 #include "device/cuda/kernels/batchnorm.cuh"
-#include "device/cuda/kernels/projection_sweep.cuh"
+#include "device/cuda/kernels/projection_dispatch.cuh"
 
 namespace {
 
@@ -91,7 +91,5 @@ cudaError_t projection_forward_launch(const LaunchContext *context, const Task &
                           operand_data<uint8_t>(apply, OPERAND_MASK),
                           sweep.source.companion != nullptr, apply->relu};
     }
-    return task.operation->operands[OPERAND_INPUT].type == NUMBER_FP16
-               ? sweep_launch<ForwardPass<NUMBER_FP16>>(context, plan, sweep)
-               : sweep_launch<ForwardPass<NUMBER_BF16>>(context, plan, sweep);
+    return projection_dispatch<ForwardPass>(context, task, plan, sweep);
 }

@@ -1,7 +1,7 @@
 /* The backward projection: BATCHNORM_BACKWARD, a 1x1 convolution's input gradient and
  * BATCHNORM_GRADIENT_SUMS in one pass over memory. */
 #include "device/cuda/kernels/batchnorm.cuh"
-#include "device/cuda/kernels/projection_sweep.cuh"
+#include "device/cuda/kernels/projection_dispatch.cuh"
 
 namespace {
 
@@ -99,7 +99,5 @@ cudaError_t projection_input_gradient_launch(const LaunchContext *context, const
         operands.result_inverse_deviations =
             operands.result_means + sums->operands[OPERAND_INPUT].shape.channels;
     }
-    return task.operation->operands[OPERAND_INPUT].type == NUMBER_FP16
-               ? sweep_launch<GradientPass<NUMBER_FP16>>(context, plan, sweep)
-               : sweep_launch<GradientPass<NUMBER_BF16>>(context, plan, sweep);
+    return projection_dispatch<GradientPass>(context, task, plan, sweep);
 }

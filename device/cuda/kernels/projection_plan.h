@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-enum { PROJECTION_VARIANT_COUNT = 5 };
+enum { PROJECTION_VARIANT_COUNT = 6 };
 
 /* Where one side's tiles start in a stage, counted in packs of 16 bytes. */
 typedef struct ProjectionPlaces {
@@ -18,19 +18,22 @@ typedef struct ProjectionPlaces {
     uint32_t mask;
 } ProjectionPlaces;
 
-/* A block's shared memory: a ring of stages, each with all that one tile of rows reads. */
+/* A block's shared memory: a ring of stages, each with all that one step reads. */
 typedef struct ProjectionRing {
     uint32_t stages;
     uint32_t stage_packs;
     ProjectionPlaces source;
-    ProjectionPlaces result; /* unless accumulating, all stages share `values`, after the ring */
+    ProjectionPlaces result;
+    uint32_t filter; /* if streamed */
 } ProjectionRing;
 
 /* Holds no operand's address. */
 typedef struct ProjectionPlan {
     bool takes_prologue;
     bool takes_epilogue;
-    int form;   /* in PROJECTION_FORMS */
+    bool streams_filter;
+    int form; /* otherwise, in PROJECTION_FORMS */
+    int tile_rows;
     int slices; /* blocks that share a tile's result channels; a power of two */
     int shared_bytes;
     int shared_limit_bytes;

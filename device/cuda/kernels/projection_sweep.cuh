@@ -1,6 +1,6 @@
-/* The kernel of both projections. A block stays on its multiprocessor and sweeps over tiles of
- * rows. Every operand of the next few tiles is always on its way into a ring in shared memory, so
- * that memory stays busy while a tile goes through the prologue, the product and the epilogue.
+/* What the projections' kernels share. A block stays on its multiprocessor and sweeps over tiles of
+ * rows. Every operand of its next few steps is always on its way into a ring in shared memory, so
+ * that memory stays busy during the prologue, the product and the epilogue.
  *
  * A Pass supplies the work on single packs:
  *   Operands, TYPE, TRANSPOSED;
@@ -35,6 +35,7 @@ template <typename Operands> struct Sweep {
     double *sums; /* NULL: no epilogue */
     ProjectionRing ring;
     uint32_t rows;
+    uint32_t source_channels;
     bool has_prologue;
     bool filter_is_settled;
     bool descends;
@@ -61,18 +62,15 @@ template <int MOST = PROJECTION_MAX_STAGES - 2> DEVICE_INLINE void sweep_await(u
     }
 }
 
-/* One thread's state. The grid has a column for each slice of the result's channels. */
-template <typename Pass, int ROWS, int SOURCE, int RESULT> struct Sweeper {
-    using Product = TileProduct<Pass::TYPE, ROWS, SOURCE, RESULT, Pass::TRANSPOSED>;
-    using Source = typename Product::Source;
-    using Result = typename Product::Result;
-    using Filter = typename Product::Filter;
+/* One thread's work on either side of the product, on tiles of the two types. The grid has a column
+ * for each slice of the result's channels, and shares out the rows ROWS at a time. */
+template <typename Pass, int ROWS, typename Source, typename Result> struct SweepEnds {
+    static constexpr uint32_t RESULT = Result::COLUMNS * WIDE;
     using Coefficients = typename Pass::Coefficients;
     using Item = SweepItem<Pass::TYPE>;
     static_assert(sizeof(Coefficients) <= sizeof(uint4), "the plan leaves a pack for each channel");
 
     const Sweep<typename Pass::Operands> &sweep;
-    Product product;
     Coefficients coefficients[WIDE];
     typename Pass::Sums sums;
 
@@ -84,47 +82,18 @@ template <typename Pass, int ROWS, int SOURCE, int RESULT> struct Sweeper {
         return (sweep.descends ? tile_count() - 1 - tile : tile) * ROWS;
     }
 
-    DEVICE_INLINE TileSpan source_span(uint32_t row) const {
-        return {row * Source::COLUMNS, Source::COLUMNS, sweep.rows - row};
-    }
-
     DEVICE_INLINE TileSpan result_span(uint32_t row) const {
         uint32_t pitch = gridDim.x * Result::COLUMNS;
         return {row * pitch + blockIdx.x * Result::COLUMNS, pitch, sweep.rows - row};
     }
 
+    DEVICE_INLINE void begin_sums() {
+        sums.begin(sweep.operands, blockIdx.x * RESULT + Result::own_column() * WIDE);
+    }
+
     /* Lets the compiler see that the forward pass has nothing beside its result. */
     DEVICE_INLINE SweepSide result_side() const {
         return Pass::TRANSPOSED ? sweep.result : SweepSide{sweep.result.values, nullptr, nullptr};
-    }
-
-    /* Brings the filter and the coefficients into registers. */
-    DEVICE_INLINE void open() {
-        uint4 *filter = shared_packs();
-        auto *table = reinterpret_cast<Coefficients *>(filter + Filter::PACKS);
-        TileSpan span = {blockIdx.x * Filter::PACKS, Filter::COLUMNS, RESULT};
-        if constexpr (Pass::TRANSPOSED) {
-            span = {blockIdx.x * Filter::COLUMNS, gridDim.x * Filter::COLUMNS, SOURCE};
-        }
-        if (!sweep.filter_is_settled) {
-            kernel_await_predecessor();
-        }
-        Filter::fetch(filter, sweep.filter, span);
-        async_close_group();
-        kernel_begin();
-        for (uint32_t i = threadIdx.x; sweep.has_prologue && i < SOURCE; i += BLOCK_THREADS) {
-            table[i] = Pass::coefficients(sweep.operands, i, blockIdx.x + blockIdx.y == 0);
-        }
-        sums.begin(sweep.operands, blockIdx.x * RESULT + Result::own_column() * WIDE);
-        async_await_groups<0>();
-        __syncthreads();
-        product.take_filter(filter);
-#pragma unroll
-        for (int i = 0; i < WIDE; i++) {
-            coefficients[i] =
-                sweep.has_prologue ? table[Source::own_column() * WIDE + i] : Coefficients{};
-        }
-        __syncthreads();
     }
 
     template <typename T>
@@ -135,16 +104,6 @@ template <typename Pass, int ROWS, int SOURCE, int RESULT> struct Sweeper {
             T::fetch_mask(stage + places.mask, side.mask, span);
         }
         T::fetch(stage + places.companion, side.companion, span);
-    }
-
-    /* Closes a group even past the last tile, so that counting groups counts tiles. */
-    DEVICE_INLINE void fetch(uint32_t tile, uint4 *stage) const {
-        if (tile < tile_count()) {
-            uint32_t row = first_row(tile);
-            fetch_side<Source>(stage, sweep.ring.source, sweep.source, source_span(row));
-            fetch_side<Result>(stage, sweep.ring.result, result_side(), result_span(row));
-        }
-        async_close_group();
     }
 
     template <typename T>
@@ -196,38 +155,6 @@ template <typename Pass, int ROWS, int SOURCE, int RESULT> struct Sweeper {
         }
     }
 
-    DEVICE_INLINE void run() {
-        const ProjectionRing &ring = sweep.ring;
-        bool accumulate = sweep.result.values != nullptr;
-        uint4 *shared = shared_packs();
-        uint32_t last = (ring.stages - 1) * ring.stage_packs;
-#pragma unroll 1
-        for (uint32_t i = 0; i + 1 < ring.stages; i++) {
-            fetch(blockIdx.y + i * gridDim.y, shared + i * ring.stage_packs);
-        }
-        sweep_await(ring.stages - 2);
-        __syncthreads();
-        uint32_t current = 0;
-        uint32_t previous = last;
-        uint32_t publisher = 0; /* the slices take turns, which keeps them abreast in the cache */
-        for (uint32_t tile = blockIdx.y; tile < tile_count(); tile += gridDim.y) {
-            uint4 *stage = shared + current;
-            uint4 *result = shared + (accumulate ? current : 0) + ring.result.values;
-            if (sweep.has_prologue) {
-                run_prologue(stage, source_span(first_row(tile)), publisher == blockIdx.x);
-            }
-            __syncthreads();
-            fetch(tile + (ring.stages - 1) * gridDim.y, shared + previous);
-            product.multiply(stage + ring.source.values, result, accumulate);
-            sweep_await(ring.stages - 2);
-            __syncthreads();
-            run_epilogue(result, stage, result_span(first_row(tile)));
-            previous = current;
-            current = current == last ? 0 : current + ring.stage_packs;
-            publisher = (publisher + 1) & (gridDim.x - 1);
-        }
-    }
-
     /* Adds the block's sums to the grid's. */
     DEVICE_INLINE void close() const {
         auto *table = reinterpret_cast<double2 *>(shared_packs());
@@ -251,15 +178,15 @@ template <typename Pass, int ROWS, int SOURCE, int RESULT> struct Sweeper {
     }
 };
 
-template <typename Pass, int ROWS, int SOURCE, int RESULT>
-__global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    projection_sweep(const Sweep<typename Pass::Operands> sweep) {
+/* A Sweeper has `ends`, open() and run(). */
+template <typename Sweeper, typename Operands>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1) projection_sweep(const Sweep<Operands> sweep) {
     if (SWEEP_HAS_INSTRUCTIONS) {
-        Sweeper<Pass, ROWS, SOURCE, RESULT> sweeper = {sweep, {}, {}, {}};
-        sweeper.open();
-        sweeper.run();
+        Sweeper sweeper = {{sweep, {}, {}}};
+        sweeper.open(sweep);
+        sweeper.run(sweep);
         if (sweep.sums != nullptr) {
-            sweeper.close();
+            sweeper.ends.close();
         }
     }
 }
@@ -280,6 +207,7 @@ Sweep<Operands> sweep_make(const Task &task, const ProjectionPlan &plan) {
         task.epilogue != nullptr ? operand_data<double>(task.epilogue, OPERAND_SUMS) : nullptr;
     sweep.ring = plan.ring;
     sweep.rows = (uint32_t)(source->batch * shape_positions(source));
+    sweep.source_channels = (uint32_t)source->channels;
     sweep.filter_is_settled = operation->product.weight_is_settled;
     /* In both passes over bottleneck blocks, a projection that narrows reads what one that widens
      * has just written, so it starts at the end that the cache still holds. Timing either of them
@@ -288,17 +216,10 @@ Sweep<Operands> sweep_make(const Task &task, const ProjectionPlan &plan) {
     return sweep;
 }
 
-template <typename Pass, int INDEX = 0>
+template <typename Sweeper, typename Operands>
 cudaError_t sweep_launch(const LaunchContext *context, const ProjectionPlan &plan,
-                         const Sweep<typename Pass::Operands> &sweep) {
-    if constexpr (INDEX + 1 < PROJECTION_FORM_COUNT) {
-        if (plan.form != INDEX) {
-            return sweep_launch<Pass, INDEX + 1>(context, plan, sweep);
-        }
-    }
-    constexpr ProjectionForm FORM = PROJECTION_FORMS[INDEX];
-    constexpr int ROWS = Pass::TRANSPOSED ? FORM.backward_rows : FORM.forward_rows;
-    auto kernel = projection_sweep<Pass, ROWS, FORM.source_channels, FORM.slice_channels>;
+                         const Sweep<Operands> &sweep) {
+    auto kernel = projection_sweep<Sweeper, Operands>;
     cudaFuncAttributes compiled;
     cudaError_t error = cudaFuncGetAttributes(&compiled, kernel);
     if (error == cudaSuccess && compiled.ptxVersion < 80) { /* its body is empty */
@@ -311,7 +232,7 @@ cudaError_t sweep_launch(const LaunchContext *context, const ProjectionPlan &pla
     if (error != cudaSuccess) {
         return error;
     }
-    uint32_t tiles = divide_up(sweep.rows, ROWS);
+    uint32_t tiles = divide_up(sweep.rows, plan.tile_rows);
     uint32_t teams = std::max(context->multiprocessors / plan.slices, 1);
     return launch_kernel(context, kernel, dim3(plan.slices, std::min(tiles, teams)), sweep,
                          BLOCK_THREADS, plan.shared_bytes);

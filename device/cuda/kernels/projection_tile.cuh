@@ -135,7 +135,7 @@ template <NumberType TYPE, int ROWS, int SOURCE, int RESULT, bool TRANSPOSED> st
         }
     }
 
-    static DEVICE_INLINE void load_sums(Sums &sums, const uint4 *result, int down) {
+    static DEVICE_INLINE void add_stored(Sums &sums, const uint4 *result, int down) {
 #pragma unroll
         for (int i = 0; i < ACROSS; i++) {
             uint32_t words[4] = {};
@@ -145,8 +145,8 @@ template <NumberType TYPE, int ROWS, int SOURCE, int RESULT, bool TRANSPOSED> st
 #pragma unroll
             for (int k = 0; k < 4; k++) {
                 float2 pair = pair_widen<TYPE>(words[k]);
-                sums[i][k / 2][k % 2 * 2] = pair.x;
-                sums[i][k / 2][k % 2 * 2 + 1] = pair.y;
+                sums[i][k / 2][k % 2 * 2] += pair.x;
+                sums[i][k / 2][k % 2 * 2 + 1] += pair.y;
             }
         }
         __syncwarp(); /* other lanes overwrite the rows that this one named */
@@ -190,7 +190,7 @@ template <NumberType TYPE, int ROWS, int SOURCE, int RESULT, bool TRANSPOSED> st
             if (accumulate) {
 #pragma unroll
                 for (int k = 0; k < BATCH; k++) {
-                    load_sums(sums[k], result, down + k);
+                    add_stored(sums[k], result, down + k);
                 }
             }
             multiply_batch(sums, source, down);

@@ -22,6 +22,7 @@ static const Usage usages[] = {
     {true, WITH_EPILOGUE},
     {true, FUSED | WITH_MIXED_TYPES | WITH_ACCUMULATE},
     {true, WITH_PROLOGUE | WITH_RELU | WITH_EVALUATION},
+    {true, WITH_EPILOGUE | WITH_ACCUMULATE | WITH_EXTREMES},
     {false, 0},
     {false, WITH_ACCUMULATE},
     {false, WITH_EPILOGUE | WITH_MASK},
@@ -29,9 +30,19 @@ static const Usage usages[] = {
     {false, WITH_PROLOGUE | WITH_MASK},
 };
 
-static const Widths widths[] = {{256, 64},  {64, 256},  {64, 64},   {256, 128},
-                                {128, 256}, {512, 128}, {128, 512}, {512, 256},
-                                {256, 512}, {64, 128},  {256, 1024}};
+static const Widths widths[] = {{256, 64},   {64, 256},   {64, 64},   {256, 128}, {128, 256},
+                                {512, 128},  {128, 512},  {512, 256}, {256, 512}, {64, 128},
+                                {256, 1024}, {1024, 256}, {576, 512}};
+
+/* The extreme usage adds to an output whose mean is thousands of deviations. Its filter is zero, so
+ * that no rounding of the output stands between the reference's variance and the device's. */
+static void build(Case *test, OperationKind kind, const void *specification, unsigned with) {
+    cases_build_product(test, kind, specification, with);
+    if (with & WITH_EXTREMES) {
+        case_fill(test, case_operand(&test->operations[0], OPERAND_WEIGHT), 0, 0);
+        case_fill(test, case_operand(&test->operations[0], OPERAND_OUTPUT), 1999, 2001.5);
+    }
+}
 
 static void run_projection(Suite *suite, const Usage *usage, const Widths *width, Shape input,
                            unsigned cover) {
@@ -45,8 +56,7 @@ static void run_projection(Suite *suite, const Usage *usage, const Widths *width
     Label detail;
     TEXT_SET(detail.characters, "projection %d->%d rows %d", width->source, width->result,
              (int)(input.batch * shape_positions(&input)));
-    suite_run_row(suite, (Row){cases_build_product, kind, &convolution, usage->with, cover},
-                  detail.characters);
+    suite_run_row(suite, (Row){build, kind, &convolution, usage->with, cover}, detail.characters);
 }
 
 static void run_fullest_usage(Suite *suite, const Usage *usage) {
