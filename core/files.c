@@ -59,15 +59,24 @@ Status files_make_folders(const char *path) {
     return STATUS_OK;
 }
 
-/* Reads to the end and does not ask for the size, so that pipes work too. */
+static Status refuse_size(const char *path, size_t limit) {
+    return BAD_INPUT("%s: the file is larger than the limit of %s", path,
+                     text_bytes((double)limit).characters);
+}
+
+/* A known size is refused before it takes any memory. Pipes have none, so this reads to the end. */
 static Status read_stream(FILE *stream, const char *path, size_t limit, Text *text) {
+    struct stat details;
+    if (fstat(fileno(stream), &details) == 0 && S_ISREG(details.st_mode) &&
+        (size_t)details.st_size > limit) {
+        return refuse_size(path, limit);
+    }
     char block[65536];
     size_t count = 0;
     text_append(text, "%s", "");
     while ((count = fread(block, 1, sizeof block, stream)) > 0) {
         if (count > limit - text->length) {
-            return BAD_INPUT("%s: the file is larger than the limit of %s", path,
-                             text_bytes((double)limit).characters);
+            return refuse_size(path, limit);
         }
         text_append_bytes(text, block, count);
         TRY(text_check(text));

@@ -2,7 +2,7 @@
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
-static Status check_sizes(const Graph *graph, const PlanSettings *settings) {
+Status plan_check_sizes(const Graph *graph, const PlanSettings *settings) {
     for (int index = 0; index < graph->layer_count; index++) {
         const Layer *layer = &graph->layers[index];
         int64_t per_sample = shape_elements(&layer->output);
@@ -167,7 +167,7 @@ static void emit_step(Planner *planner) {
 
 Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program) {
     *program = (Program){.buffer_count = BUFFER_FIXED_COUNT};
-    TRY(check_sizes(graph, settings));
+    TRY(plan_check_sizes(graph, settings));
     TRY(RESERVE(program->buffers, program->buffer_capacity, BUFFER_FIXED_COUNT));
     TRY(ALLOCATE(program->parameter_offsets, graph->parameter_count));
     TRY(ALLOCATE(program->buckets, graph->parameter_count));

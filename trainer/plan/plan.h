@@ -48,6 +48,8 @@ typedef struct PlanSettings {
     int64_t poison_step; /* 0: none */
 } PlanSettings;
 
+/* The first step of plan_build(): whether every layer can take the batch. */
+Status plan_check_sizes(const Graph *graph, const PlanSettings *settings);
 /* Free the program even after an error. */
 Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program);
 

@@ -126,6 +126,13 @@ static Status resolve_length(Job *job, bool load_data) {
     return STATUS_OK;
 }
 
+/* A batch that no plan can hold is refused first, since loading can take minutes. */
+static Status load_samples(Job *job) {
+    PlanSettings settings = job_plan_settings(job, SPLIT_TEST, false);
+    TRY(config_blame(job->config, job_batch_key(job), plan_check_sizes(&job->graph, &settings)));
+    return config_blame(job->config, "data.name", dataset_load(&job->dataset, &job->label));
+}
+
 Status job_open(const Config *config, int rank, int ranks, bool load_data, Job *job) {
     *job = (Job){.config = config, .rank = rank, .ranks = ranks};
     TRY(resolve_batch(job));
@@ -133,8 +140,7 @@ Status job_open(const Config *config, int rank, int ranks, bool load_data, Job *
     TRY(open_data(job, load_data));
     TRY(build_model(job));
     TRY(resolve_length(job, load_data));
-    return load_data ? config_blame(config, "data.name", dataset_load(&job->dataset, &job->label))
-                     : STATUS_OK;
+    return load_data ? load_samples(job) : STATUS_OK;
 }
 
 void job_close(Job *job) {
