@@ -83,12 +83,14 @@ static double count_cores(const char *list) {
 
 /* The ranks on this one's GPU, or the threads on its cores. */
 static double count_users(const RunFacts *facts, const RankFacts *rank) {
+    const RankFacts own = *rank; /* through the pointer, GCC 12 with UBSan warns falsely */
     double users = 0;
-    for (const RankFacts *other = facts->ranks; other < facts->ranks + facts->world_size; other++) {
-        if (rank->shares_device) {
-            users += strcmp(other->device_identity, rank->device_identity) == 0;
-        } else if (strcmp(other->hostname, rank->hostname) == 0 &&
-                   strcmp(other->cores, rank->cores) == 0) {
+    for (int index = 0; index < facts->world_size; index++) {
+        const RankFacts *other = &facts->ranks[index];
+        if (own.shares_device) {
+            users += strcmp(other->device_identity, own.device_identity) == 0;
+        } else if (strcmp(other->hostname, own.hostname) == 0 &&
+                   strcmp(other->cores, own.cores) == 0) {
             users += MAXIMUM(other->threads, 1);
         }
     }
