@@ -1,6 +1,9 @@
 /* Each setting really changes the program. Equal results cannot show that: an ignored setting gives
  * them too. */
+#include <stdlib.h>
+
 #include "tests/plan/planned.h"
+#include "trainer/run/plan_facts.h"
 
 enum { CONVOLUTIONS = 19, BATCH_NORMS = 19, PARAMETER_TENSORS = 59 };
 
@@ -234,8 +237,45 @@ static void the_spans_partition_the_step(void **state) {
     ASSERT_COUNT(untimed, is_operation(it, OPERATION_STAMP), 0);
 }
 
+static void folded_work_is_charged_to_its_convolution_across_a_stamp(void **state) {
+    (void)state;
+    Planned *planned = RESNET20("model.sync_bn=false", "timing.detail=layer");
+    InstructionList *list = &planned->program.instructions;
+    for (int index = 0; index < list->count; index++) {
+        list->items[index].is_folded = list->items[index].slot != SLOT_OWN;
+    }
+    assert_ok(plan_add_stamps(&planned->program, TIMING_LAYER, false));
+    LayerFacts *layers = NULL;
+    assert_ok(plan_facts_describe_layers(&planned->job.graph, &planned->settings, &planned->program,
+                                         &layers));
+    assert_string_equal(layers[4].name, "layer1.0.conv1");
+    assert_string_equal(layers[4].passes[PASS_FORWARD].fused, "bn1, relu, layer1.0.bn1");
+    assert_string_equal(layers[2].name, "bn1");
+    assert_true(layers[2].passes[PASS_FORWARD].bytes == 0);
+    free(layers);
+    planned_free(planned);
+}
+
+static bool is_repeated(const Instruction *instruction) {
+    return is_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
+           instruction->phase == PHASE_BACKWARD;
+}
+
+static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(void **state) {
+    (void)state;
+#define LARGE "model.name=resnet50", "data.shape=[3,224,224]", "data.batch_per_rank=256"
+    Planned *usual = RESNET20(LARGE);
+    Planned *kept = RESNET20(LARGE, "exec.recompute_mib=0");
+    assert_true(usual->program.arena_bytes < kept->program.arena_bytes / 10 * 9);
+    ASSERT_COUNT(usual, is_repeated(it), 3);
+    ASSERT_COUNT(kept, is_repeated(it), 0);
+    ASSERT_COUNT(RESNET20(DEFAULTS), is_repeated(it), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(folded_work_is_charged_to_its_convolution_across_a_stamp),
+        cmocka_unit_test(three_repeated_convolutions_save_a_tenth_of_resnet50s_activations),
         cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),
         cmocka_unit_test(the_buckets_carry_every_gradient_once_from_the_last_to_the_first),
         cmocka_unit_test(no_gradient_is_summed_between_accumulated_passes),

@@ -58,13 +58,31 @@ static void add_fused_name(PassFacts *pass, const char *name) {
     }
 }
 
-/* Folded work counts where it runs: in its convolution's time. */
-static void add_instruction(const Graph *graph, const Program *program,
-                            const Instruction *instruction, LayerFacts *layers) {
+/* Folded work counts where it runs: in its convolution's time. A stamp may stand between the two.
+ */
+static const Instruction *find_owner(const Instruction *instruction) {
     const Instruction *owner = instruction;
-    if (instruction->is_folded) {
+    while (instruction->is_folded && operation_flops(&owner->operation) == 0) {
         owner += instruction->slot == SLOT_PROLOGUE ? 1 : -1;
     }
+    return owner;
+}
+
+static void name_fused_layers(const Graph *graph, const Program *program,
+                              const Instruction *instruction, int owner, PassFacts *pass) {
+    bool only_measures = instruction->operation.kind == OPERATION_BATCHNORM_STATISTICS ||
+                         instruction->operation.kind == OPERATION_BATCHNORM_GRADIENT_SUMS;
+    int end = only_measures ? instruction->layer + 1 : graph->layer_count;
+    for (int layer = instruction->layer; layer < end; layer++) {
+        if (layer != owner && program->fused_into[layer] == instruction->layer) {
+            add_fused_name(pass, graph->layers[layer].name);
+        }
+    }
+}
+
+static void add_instruction(const Graph *graph, const Program *program,
+                            const Instruction *instruction, LayerFacts *layers) {
+    const Instruction *owner = find_owner(instruction);
     PassFacts *pass = &layers[owner->layer].passes[owner->pass];
     double flops = operation_flops(&instruction->operation);
     pass->flops += flops;
@@ -76,11 +94,8 @@ static void add_instruction(const Graph *graph, const Program *program,
         TEXT_SET(pass->engine, "%s", instruction->info.engine);
         pass->tensor_cores = instruction->info.tensor_cores;
     }
-    for (int layer = instruction->layer; layer < graph->layer_count; layer++) {
-        if (layer != owner->layer && program->fused_into[layer] == instruction->layer &&
-            owner->pass != PASS_WEIGHT_GRADIENT) {
-            add_fused_name(pass, graph->layers[layer].name);
-        }
+    if (owner->pass != PASS_WEIGHT_GRADIENT) {
+        name_fused_layers(graph, program, instruction, owner->layer, pass);
     }
 }
 
