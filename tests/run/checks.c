@@ -52,7 +52,7 @@ void expect_close(const Outcome *actual, const Outcome *reference, double tolera
 }
 
 void expect_trial_close(Trial trial, const Outcome *reference, double tolerance) {
-    const Outcome *actual = trial_run(trial);
+    const Outcome *actual = trial_train(trial);
     char what[sizeof trial.settings + 32];
     TEXT_SET(what, "%d rank(s) with \"%s\"", MAXIMUM(trial.ranks, 1), trial.settings);
     expect_close(actual, reference, tolerance, what);

@@ -58,13 +58,21 @@ static const char rectified[] = "model:\n"
                                 "    - {type: global_avgpool}\n"
                                 "    - {type: linear}\n" RECIPE("[3, 16, 16]", "1");
 
+static const char bottleneck[] = "model:\n"
+                                 "  layers:\n"
+                                 "    - {type: conv, out: 4, kernel: 3, bias: false}\n"
+                                 "    - {type: batchnorm}\n"
+                                 "    - {type: conv, out: 16, kernel: 1, bias: false}\n"
+                                 "    - {type: batchnorm}\n"
+                                 "    - {type: conv, out: 4, kernel: 3, stride: 2}\n"
+                                 "    - {type: linear}\n" RECIPE("[3, 9, 9]", "3");
+
 static const char resnet20[] = "model: {name: resnet20}\n" RECIPE("[3, 16, 16]", "1");
 
 const char *network_config(Network network) {
-    static const char *const configs[] = {[NETWORK_SMOOTH] = smooth,
-                                          [NETWORK_NO_NORM] = no_norm,
-                                          [NETWORK_VOLUME] = volume,
-                                          [NETWORK_RECTIFIED] = rectified,
-                                          [NETWORK_RESNET20] = resnet20};
+    static const char *const configs[] = {
+        [NETWORK_SMOOTH] = smooth,         [NETWORK_NO_NORM] = no_norm,
+        [NETWORK_VOLUME] = volume,         [NETWORK_RECTIFIED] = rectified,
+        [NETWORK_BOTTLENECK] = bottleneck, [NETWORK_RESNET20] = resnet20};
     return configs[network];
 }

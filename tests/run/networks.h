@@ -5,11 +5,12 @@
 #define AMPTRAIN_TESTS_RUN_NETWORKS_H
 
 typedef enum Network {
-    NETWORK_SMOOTH,    /* residual, with three batch norms and dropout */
-    NETWORK_NO_NORM,   /* so a sample's gradient does not depend on the others in its batch */
-    NETWORK_VOLUME,    /* smooth, 3D, with a label per position */
-    NETWORK_RECTIFIED, /* one step of a residual block with its ReLUs and a max pool */
-    NETWORK_RESNET20   /* one step */
+    NETWORK_SMOOTH,     /* residual, with three batch norms and dropout */
+    NETWORK_NO_NORM,    /* so a sample's gradient does not depend on the others in its batch */
+    NETWORK_VOLUME,     /* smooth, 3D, with a label per position */
+    NETWORK_RECTIFIED,  /* one step of a residual block with its ReLUs and a max pool */
+    NETWORK_BOTTLENECK, /* smooth, with a widening 1x1 convolution */
+    NETWORK_RESNET20    /* one step */
 } Network;
 
 enum { NETWORK_TEST_SAMPLES = 101, NETWORK_VOLUME_POSITIONS = 4 * 4 * 6 };

@@ -6,7 +6,7 @@
 static void expect_third_step_skipped(Trial trial) {
     trial.pause_after = 2;
     trial.stop_after = 3;
-    const Outcome *outcome = trial_run(trial);
+    const Outcome *outcome = trial_train(trial);
     expect_identical(&outcome->last, &outcome->earlier, trial.settings);
     assert_int_equal(outcome->earlier.state.updates, 2);
     assert_int_equal(outcome->last.state.updates, 2);

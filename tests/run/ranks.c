@@ -9,12 +9,12 @@ static void any_rank_count_gives_the_same_weights_and_statistics(void) {
     for (int i = trials_list_rank_counts(counts) - 1; i >= 0; i--) {
         Trial trial = {.ranks = counts[i], .settings = EVALUATED};
         expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP32_TOLERANCE);
-        assert_true(trial_run(trial)->same_statistics);
+        assert_true(trial_train(trial)->same_statistics);
     }
 }
 
 static void expect_same_evaluation(Trial trial, const Evaluation *reference, int64_t counted) {
-    const Evaluation *actual = &trial_run(trial)->evaluation;
+    const Evaluation *actual = &trial_train(trial)->evaluation;
     assert_int_equal(reference->counted, counted);
     assert_int_equal(actual->counted, counted);
     assert_int_equal(actual->correct, reference->correct);
@@ -53,7 +53,7 @@ static void streamed_data_equals_resident_data_on_three_ranks(void) {
     Trial trial = {.ranks = 3, .settings = EVALUATED "data.resident=false"};
     expect_trial_close(trial, resident, FP32_TOLERANCE);
     expect_same_evaluation(trial, &resident->evaluation, NETWORK_TEST_SAMPLES);
-    assert_true(trial_run(trial)->summary->facts.streams_data);
+    assert_true(trial_train(trial)->summary->facts.streams_data);
 }
 
 static void small_buckets_beside_batch_norm_change_nothing(void) {
@@ -62,7 +62,7 @@ static void small_buckets_beside_batch_norm_change_nothing(void) {
     for (int i = trials_are_costly() ? count - 1 : 0; i < count; i++) {
         Trial trial = {.ranks = counts[i], .settings = SMALL_BUCKETS};
         expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP32_TOLERANCE);
-        assert_true(trial_run(trial)->summary->facts.bucket_count >= 4);
+        assert_true(trial_train(trial)->summary->facts.bucket_count >= 4);
     }
 }
 
@@ -71,7 +71,7 @@ static void a_step_of_resnet20_in_many_buckets_equals_one_rank(void) {
                    .ranks = MINIMUM(trials_most_ranks(), 4),
                    .settings = "comm.bucket_mib=0.05"};
     expect_trial_close(trial, TRAIN(.network = NETWORK_RESNET20), KINKED_TOLERANCE);
-    assert_true(trial_run(trial)->summary->facts.bucket_count >= 10);
+    assert_true(trial_train(trial)->summary->facts.bucket_count >= 10);
 }
 
 static void local_batch_norm_gives_other_weights(void) {
@@ -93,7 +93,7 @@ static void fp16_ranks_hold_identical_weights(void) {
     for (int i = trials_are_costly() ? count - 1 : 0; i < count; i++) {
         Trial trial = {.ranks = counts[i], .settings = FP16 SMALL_BUCKETS};
         expect_trial_close(trial, TRAIN(.settings = EVALUATED), FP16_TOLERANCE);
-        assert_true(trial_run(trial)->same_statistics);
+        assert_true(trial_train(trial)->same_statistics);
     }
 }
 

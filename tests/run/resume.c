@@ -10,14 +10,14 @@
          "optimizer.warmup_steps=2 amp.growth_interval=2 inject.overflow_step=2 "
 
 static void expect_exact_resume(Trial trial) {
-    const Outcome *unbroken = trial_run(trial);
+    const Outcome *unbroken = trial_train(trial);
     Trial first = trial;
     first.stop_after = 3;
     TEXT_SET(first.save, "stopped");
-    const Outcome *stopped = trial_run(first);
+    const Outcome *stopped = trial_train(first);
     assert_true(stopped->last.state.cursor.position > 0);
     TEXT_SET(trial.resume, "stopped");
-    const Outcome *resumed = trial_run(trial);
+    const Outcome *resumed = trial_train(trial);
     assert_int_equal(resumed->earlier.state.step, 3);
     expect_identical(&resumed->last, &unbroken->last, trial.settings);
     assert_int_equal(resumed->last.state.updates, 7);

@@ -88,6 +88,20 @@ static void fused_fp16_resnet20_is_as_accurate_as_plain_fp16(void) {
 static void tuned_kernels_are_as_accurate_as_plain_ones(void) {
     expect_as_accurate_as_plain_fp16(
         (Trial){.network = NETWORK_RECTIFIED, .settings = FP16 "exec.autotune=true"});
+    expect_as_accurate_as_plain_fp16(
+        (Trial){.network = NETWORK_RESNET20, .settings = FP16 "exec.autotune=true"});
+}
+
+/* On a GPU the collective then stands between one kernel's epilogue and the next one's prologue. */
+static void tuned_kernels_stay_accurate_with_synchronized_batch_norm(void) {
+    expect_as_accurate_as_plain_fp16(
+        (Trial){.network = NETWORK_RESNET20, .ranks = 2, .settings = FP16 "exec.autotune=true"});
+}
+
+static void recomputed_activations_change_nothing(void) {
+    expect_trial_close(
+        (Trial){.network = NETWORK_BOTTLENECK, .settings = "exec.recompute_mib=1e-6"},
+        TRAIN(.network = NETWORK_BOTTLENECK), FP32_TOLERANCE);
 }
 
 const Test setting_tests[] = {TEST(no_speed_setting_changes_fp32_training, ONE_RANK),
@@ -98,4 +112,6 @@ const Test setting_tests[] = {TEST(no_speed_setting_changes_fp32_training, ONE_R
                               TEST(a_fused_step_of_resnet20_equals_a_plain_one, ONE_RANK),
                               TEST(fused_fp16_resnet20_is_as_accurate_as_plain_fp16, ONE_RANK),
                               TEST(tuned_kernels_are_as_accurate_as_plain_ones, ONE_RANK),
+                              TEST(tuned_kernels_stay_accurate_with_synchronized_batch_norm, RANKS),
+                              TEST(recomputed_activations_change_nothing, ONE_RANK),
                               {0}};

@@ -29,7 +29,7 @@ static void expect_delay_attributed(int ranks, Phase delayed) {
     Trial trial = {.ranks = ranks};
     TEXT_SET(trial.settings, "inject.rank=%d inject.phase=%s inject.delay_ms=%g", late,
              phase_name(delayed), DELAY_MS);
-    const Summary *summary = trial_run(trial)->summary;
+    const Summary *summary = trial_train(trial)->summary;
     expect_phases_add_up(summary);
     for (int rank = 0; rank < ranks; rank++) {
         for (int i = 0; i < COUNT_OF(own_phases); i++) {
@@ -43,7 +43,7 @@ static void the_phases_add_up_to_the_step(void) {
     Trial trial = {0};
     TEXT_SET(trial.settings, "train.steps=%d optimizer.lr=0.01",
              trials_device() == DEVICE_CUDA ? 4000 : 400);
-    expect_phases_add_up(trial_run(trial)->summary);
+    expect_phases_add_up(trial_train(trial)->summary);
 }
 
 static void a_rank_late_in_backward_shows_as_the_others_wait(void) {

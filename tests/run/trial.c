@@ -173,7 +173,7 @@ static bool is_same_trial(const Trial *left, const Trial *right) {
            strcmp(left->resume, right->resume) == 0 && strcmp(left->save, right->save) == 0;
 }
 
-const Outcome *trial_run(Trial trial) {
+const Outcome *trial_train(Trial trial) {
     trial.ranks = MAXIMUM(trial.ranks, 1);
     if (trial.ranks > trials_most_ranks()) {
         skip();

@@ -43,8 +43,8 @@ bool trials_are_costly(void);
 int trials_list_rank_counts(int counts[TRIAL_MAX_RANKS]);
 
 /* Outcomes last until trials_close(), and a repeated trial is not run again. */
-const Outcome *trial_run(Trial trial);
-#define TRAIN(...) trial_run((Trial){__VA_ARGS__})
+const Outcome *trial_train(Trial trial);
+#define TRAIN(...) trial_train((Trial){__VA_ARGS__})
 
 /* A run on rank 0 alone, for a test that drives it itself. Close it, then free the config. */
 Run *trial_open_alone(Trial trial, Config *config);
