@@ -120,7 +120,19 @@ template <typename Pass> struct StreamedSweeper {
         }
     }
 
-    /* Finishes the first band and moves the others up, since registers cannot be indexed. */
+    /* Registers cannot be indexed, so the band to finish is always the first. */
+    DEVICE_INLINE void move_bands_up() {
+        constexpr int SQUARE_SUMS = Product::ACROSS * 8;
+#pragma unroll
+        for (int k = 0; k < BANDS * Product::DOWN * SQUARE_SUMS; k++) {
+            int band = k / SQUARE_SUMS / Product::DOWN;
+            int down = k / SQUARE_SUMS % Product::DOWN;
+            int i = k % SQUARE_SUMS;
+            float next = sums[(band + 1) % BANDS][down][i / 8][i / 4 % 2][i % 4];
+            sums[band][down][i / 8][i / 4 % 2][i % 4] = band + 1 < BANDS ? next : 0.0F;
+        }
+    }
+
     DEVICE_INLINE void finish_band(const Arguments &sweep, const Cursor &cursor) {
         uint4 *stage = shared_packs() + cursor.stage_start;
         uint4 *result = stage + sweep.ring.result.values;
@@ -131,11 +143,7 @@ template <typename Pass> struct StreamedSweeper {
             }
             Product::store_sums(sums[0][down], result, down);
         }
-#pragma unroll
-        for (int band = 0; band + 1 < BANDS; band++) {
-            memcpy(sums[band], sums[band + 1], sizeof sums[band]);
-        }
-        memset(sums[BANDS - 1], 0, sizeof sums[0]);
+        move_bands_up();
         __syncthreads();
         ends.run_epilogue(result, stage, band_span(cursor));
     }
