@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Runs our CUDA kernels and a two-rank NCCL job under compute-sanitizer, side by side. Needs a GPU.
+#   scripts/sanitize-gpu.sh [BUILD_FOLDER]      after scripts/test.sh has built it
+set -euo pipefail
+repository=$(dirname "$(dirname "$(realpath "$0")")")
+build=${1:-$repository/build}
+logs=$(mktemp -d)
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+
+# The libraries probe the driver with calls that are meant to fail.
+memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-errors no)
+# Only our own kernels are searched for races.
+racecheck=(compute-sanitizer --tool racecheck --error-exitcode 1)
+for library in cudnn xmma cutlass nvjet cublas gemm gemv sm80_ sm90_ _engine convolve winograd; do
+    racecheck+=(--kernel-name-exclude "kns=$library")
+done
+
+# check NAME COMMAND...
+check() {
+    local verdict=clean
+    "${@:2}" >"$logs/$1.log" 2>&1 || verdict=FAILED
+    echo "$verdict $1: $(grep -E 'passed|SUMMARY' "$logs/$1.log" | tr -d = | tr '\n' ' ')" |
+        tee -a "$logs/verdicts"
+}
+
+# check_operations NAME PROVIDER WORD...: the cases whose names hold the words, under both tools.
+check_operations() {
+    local table=("$build/tests/device/test_operations" cuda --in-process "${@:3}")
+    AMPTRAIN_PROVIDER=$2 check "memcheck-$1" "${memcheck[@]}" "${table[@]}" &
+    AMPTRAIN_PROVIDER=$2 check "racecheck-$1" "${racecheck[@]}" "${table[@]}" &
+}
+
+echo "The logs are in $logs"
+check_operations operations-1 "" --quick --shard 1/2
+check_operations operations-2 "" --quick --shard 2/2
+check_operations direct direct:0 chain stride fp16 default --quick
+check_operations projection projection:0 projection "rows 147" fp16 default
+check_operations stem stem:2 stem 7x7 fp16 channels_last
+check_operations wide-stem wide_stem:1 wide stem fp16
+check memcheck-nccl mpirun --oversubscribe --bind-to none -np 2 "${memcheck[@]}" "$build/amptrain" \
+    "$repository/configs/layers.yml" comm.backend=nccl exec.autotune=false train.steps=2 \
+    data.batch_per_rank=4 data.test_samples=8 "output.dir=$logs/run" &
+wait
+! grep -q FAILED "$logs/verdicts"
