@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 
 # The program looks for the shipped configs beside itself, and then in this folder.
 file(RELATIVE_PATH data_from_program "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/amptrain")
-target_compile_definitions(amptrain PRIVATE DATA_FROM_PROGRAM="${data_from_program}")
+target_compile_definitions(amptrain_commands PRIVATE DATA_FROM_PROGRAM="${data_from_program}")
 if(NOT EXISTS "${PROJECT_BINARY_DIR}/configs")
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/configs" "${PROJECT_BINARY_DIR}/configs" SYMBOLIC
        RESULT unlinked) # a file system without links can still build
