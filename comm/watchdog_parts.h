@@ -57,7 +57,8 @@ typedef struct Letter {
 typedef struct Post Post;
 
 Status post_open(const Group *world, Post **opened); /* together */
-void post_close(Post *post);                       /* together; waits for the letters under way */
+/* together; waits for the letters under way */
+void post_close(Post *post);
 void post_send_position(Post *post, int rank, const Position *position);
 /* Once for each kind: an error goes to rank 0, a verdict to all. */
 void post_send_verdict(Post *post, LetterKind kind, const Verdict *verdict);
