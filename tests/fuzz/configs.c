@@ -60,11 +60,11 @@ static Status apply_each_value(const Config *base, const char *word) {
 
 /* The input is a command line: words that end in a zero byte. */
 static Status feed_overrides(const unsigned char *bytes, size_t size) {
-    char *line = NULL;
+    Text copy = {0};
+    text_append_bytes(&copy, bytes, size);
+    const char *line = text_string(&copy);
     const char *words[MOST_OVERRIDES];
     int count = 0;
-    assert_ok(ALLOCATE(line, size + 1));
-    memcpy(line, bytes, size);
     Config base = helpers_parse(MODEL, NO_OVERRIDES);
     for (size_t at = 0; at < size && count < MOST_OVERRIDES; at += strlen(line + at) + 1) {
         words[count++] = line + at;
@@ -78,7 +78,7 @@ static Status feed_overrides(const unsigned char *bytes, size_t size) {
         config_free(&config);
     }
     config_free(&base);
-    free(line);
+    text_free(&copy);
     return status;
 }
 
