@@ -21,7 +21,7 @@ expect_lines 1 run/summary.json '^ "steps": 2,'
 launch 0 -np 1 "$amptrain" plan configs/benchmark/resnet20.yml
 expect_lines 1 output '^resnet20 on '
 launch 2 -np 1 "$installed" configs/absent.yml
-expect_lines 1 errors '^amptrain: .* configs/absent.yml: No such file'
+expect_lines 1 errors '^amptrain: configs/absent.yml: .*No such file'
 
 mkdir configs
 cp job.yml configs/resnet20.yml
