@@ -23,7 +23,7 @@ static const OperationTraits traits[OPERATION_KIND_COUNT] = {
     [OPERATION_BATCHNORM_STATISTICS] = {"batchnorm_statistics", 0, ROLE(SUMS)},
     [OPERATION_BATCHNORM_APPLY] = {"batchnorm_apply", ROLE(OUTPUT) | ROLE(MASK) | ROLE(MOMENTS),
                                    ROLE(RUNNING)},
-    [OPERATION_BATCHNORM_GRADIENT_SUMS] = {"batchnorm_gradient_sums", 0, ROLE(SUMS)},
+    [OPERATION_BATCHNORM_GRADIENT_SUMS] = {"batchnorm_gradient_sums", ROLE(OUTPUT), ROLE(SUMS)},
     [OPERATION_BATCHNORM_BACKWARD] = {"batchnorm_backward",
                                       ROLE(OUTPUT) | ROLE(SECOND_OUTPUT) | ROLE(WEIGHT_GRADIENT) |
                                           ROLE(BIAS_GRADIENT),

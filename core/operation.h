@@ -72,7 +72,7 @@ typedef enum OperationKind {
      * 0. */
     OPERATION_BATCHNORM_APPLY,
     /* g = INPUT, but 0 where the [MASK] bit is clear; n = SAVED normalized by MOMENTS. Adds the
-     * sums of g and g * n to SUMS. */
+     * sums of g and g * n to SUMS. [OUTPUT] = g, and must be INPUT. */
     OPERATION_BATCHNORM_GRADIENT_SUMS,
     /* With the same g and n: [OUTPUT] = WEIGHT * inverse deviation * (g - sum g / count - n * sum
      * gn / count); [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share * sum gn; BIAS_GRADIENT =

@@ -64,7 +64,8 @@ typedef struct DeviceHealth {
  *   BATCHNORM_APPLY    -> CONVOLUTION_FORWARD        -> BATCHNORM_STATISTICS
  *   BATCHNORM_BACKWARD -> CONVOLUTION_INPUT_GRADIENT -> BATCHNORM_GRADIENT_SUMS
  *   a convolution or linear forward -> POINTWISE in place, without SECOND_INPUT
- * Either end may be missing. Each link's OUTPUT is the next one's INPUT. */
+ * Either end may be missing. Each link's OUTPUT is the next one's INPUT. An epilogue's OUTPUT is
+ * its INPUT too, so a kernel that takes it stores only the epilogue's values. */
 typedef struct Task {
     const Operation *prologue;
     const Operation *operation;

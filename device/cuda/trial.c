@@ -6,6 +6,7 @@
 
 #include "core/memory.h"
 
+/* The mask passes every second element, so an epilogue that applies it leaves NaNs to be seen. */
 enum { NAN_BYTE = 0xFF, MASK_BYTE = 0x55, SAMPLED_ELEMENTS = 64, MAX_REPEATS = 16 };
 
 static Lane *lane_of(const Trial *trial) {

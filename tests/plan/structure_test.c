@@ -119,6 +119,21 @@ static void every_convolution_of_resnet20_is_chained_to_its_batch_norms(void **s
                  CONVOLUTIONS - 1);
 }
 
+static void residual_blocks_mask_their_gradient_in_place(void **state) {
+    (void)state;
+    enum { BLOCKS = 9 };
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_BATCHNORM_GRADIENT_SUMS) &&
+                     operation_has(&it->operation, OPERAND_OUTPUT) &&
+                     it->references[OPERAND_OUTPUT].buffer == it->references[OPERAND_INPUT].buffer,
+                 BLOCKS);
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_BATCHNORM_BACKWARD) &&
+                     !operation_has(&it->operation, OPERAND_MASK) &&
+                     !operation_has(&it->operation, OPERAND_SECOND_OUTPUT),
+                 BLOCKS);
+}
+
 static void without_fusion_each_layer_has_its_own_operations(void **state) {
     (void)state;
     ASSERT_COUNT(RESNET20("exec.fuse=false"), it->slot != SLOT_OWN, 0);
@@ -256,6 +271,27 @@ static void folded_work_is_charged_to_its_convolution_across_a_stamp(void **stat
     planned_free(planned);
 }
 
+static void a_folded_epilogue_adds_no_write_of_its_own(void **state) {
+    (void)state;
+    Planned *planned = RESNET20(DEFAULTS);
+    Instruction *sums = planned->program.instructions.items;
+    while (sums->slot != SLOT_EPILOGUE || !operation_has(&sums->operation, OPERAND_OUTPUT)) {
+        sums++;
+    }
+    sums->is_folded = true;
+    double bytes[2];
+    for (int i = 0; i < COUNT_OF(bytes); i++) {
+        LayerFacts *layers = NULL;
+        assert_ok(plan_facts_describe_layers(&planned->job.graph, &planned->settings,
+                                             &planned->program, &layers));
+        bytes[i] = layers[sums[-1].layer].passes[PASS_INPUT_GRADIENT].bytes;
+        free(layers);
+        sums->operation.operands[OPERAND_OUTPUT] = (Tensor){0};
+    }
+    assert_true(bytes[0] > 0 && bytes[0] == bytes[1]);
+    planned_free(planned);
+}
+
 static bool is_repeated(const Instruction *instruction) {
     return is_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
            instruction->phase == PHASE_BACKWARD;
@@ -275,12 +311,14 @@ static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(vo
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(folded_work_is_charged_to_its_convolution_across_a_stamp),
+        cmocka_unit_test(a_folded_epilogue_adds_no_write_of_its_own),
         cmocka_unit_test(three_repeated_convolutions_save_a_tenth_of_resnet50s_activations),
         cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),
         cmocka_unit_test(the_buckets_carry_every_gradient_once_from_the_last_to_the_first),
         cmocka_unit_test(no_gradient_is_summed_between_accumulated_passes),
         cmocka_unit_test(a_batch_norm_takes_one_collective_each_way),
         cmocka_unit_test(every_convolution_of_resnet20_is_chained_to_its_batch_norms),
+        cmocka_unit_test(residual_blocks_mask_their_gradient_in_place),
         cmocka_unit_test(without_fusion_each_layer_has_its_own_operations),
         cmocka_unit_test(weight_gradients_take_the_side_stream_if_they_may),
         cmocka_unit_test(gradients_are_packed_only_where_the_division_cannot_be_folded),

@@ -78,6 +78,16 @@ View batchnorm_forward(Planner *planner, int index) {
     return output;
 }
 
+static void emit_gradient_sums(Planner *planner, Operands operands, bool masks_in_place) {
+    View *views = operands.views;
+    if (masks_in_place) {
+        views[OPERAND_OUTPUT] = views[OPERAND_INPUT];
+    }
+    const Shape *shape = &views[OPERAND_SAVED].tensor.shape;
+    emit_operation(planner, describe(planner, OPERATION_BATCHNORM_GRADIENT_SUMS, shape), operands);
+    emit_collective(planner, views[OPERAND_SUMS]);
+}
+
 void batchnorm_backward(Planner *planner, int index) {
     const Layer *layer = &planner->graph->layers[index];
     const LayerState *state = &planner->layers[index];
@@ -88,10 +98,13 @@ void batchnorm_backward(Planner *planner, int index) {
                           [OPERAND_SAVED] = state->input,
                           [OPERAND_MOMENTS] = state->moments,
                           [OPERAND_SUMS] = view_sums(planner, layer, true)}};
-    emit_operation(planner, describe(planner, OPERATION_BATCHNORM_GRADIENT_SUMS, shape), operands);
-    emit_collective(planner, operands.views[OPERAND_SUMS]);
-
     View *views = operands.views;
+    /* The addend's share is the masked gradient. Masking in place is free in an epilogue. */
+    bool feeds_addend = state->addend >= 0 && planner->layers[state->addend].needs_gradient;
+    bool masks_share = feeds_addend && state->relu;
+    bool masks_in_place = masks_share && !planner->layers[state->last].gradient_is_shared;
+    emit_gradient_sums(planner, operands, masks_in_place);
+
     NumberType type = planner->gradient_type;
     views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
     views[OPERAND_WEIGHT_GRADIENT] = view_parameter(planner, BUFFER_GRADIENTS, type, layer->weight);
@@ -99,15 +112,17 @@ void batchnorm_backward(Planner *planner, int index) {
     if (planner->layers[layer->inputs[0]].needs_gradient) {
         views[OPERAND_OUTPUT] = view_like(planner, gradient);
     }
-    bool feeds_addend = state->addend >= 0 && planner->layers[state->addend].needs_gradient;
-    if (feeds_addend && state->relu) {
-        views[OPERAND_SECOND_OUTPUT] = view_like(planner, gradient);
+    View share = gradient;
+    if (masks_in_place) {
+        views[OPERAND_MASK] = (View){0};
+    } else if (masks_share) {
+        share = view_like(planner, gradient);
+        views[OPERAND_SECOND_OUTPUT] = share;
     }
     emit_operation(planner, describe(planner, OPERATION_BATCHNORM_BACKWARD, shape), operands);
 
     gradient_add(planner, layer->inputs[0], views[OPERAND_OUTPUT], false);
     if (feeds_addend) {
-        gradient_add(planner, state->addend, state->relu ? views[OPERAND_SECOND_OUTPUT] : gradient,
-                     !state->relu);
+        gradient_add(planner, state->addend, share, !masks_share);
     }
 }

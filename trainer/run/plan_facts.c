@@ -90,6 +90,11 @@ static void add_instruction(const Graph *graph, const Program *program,
     if (instruction->is_folded) { /* the tensor between the two is not read back from memory */
         const Instruction *reader = instruction->slot == SLOT_PROLOGUE ? owner : instruction;
         pass->bytes -= (double)tensor_bytes(&reader->operation.operands[OPERAND_INPUT]);
+        if (instruction->slot == SLOT_EPILOGUE &&
+            operation_has(&instruction->operation, OPERAND_OUTPUT)) {
+            /* It works in place, and the product's write is already counted. */
+            pass->bytes -= (double)tensor_bytes(&instruction->operation.operands[OPERAND_OUTPUT]);
+        }
     } else if (flops > 0 || pass->engine[0] == '\0') {
         TEXT_SET(pass->engine, "%s", instruction->info.engine);
         pass->tensor_cores = instruction->info.tensor_cores;

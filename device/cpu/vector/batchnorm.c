@@ -147,6 +147,9 @@ INLINE void add_gradient_sums(NumberType type, const Activations *data, const Bl
     Vector centred = load_centred(type, data->saved, block, offset, count);
     block_add(block, 0, offset, count, gradient);
     block_add(block, 1, offset, count, gradient * centred);
+    if (data->has_output) {
+        vector_store(type, data->output, block->start + offset, count, gradient);
+    }
 }
 DEFINE_VISITOR(visit_gradient_sums, add_gradient_sums)
 

@@ -42,9 +42,10 @@ struct SumsArguments {
     Sources sources;
     const float *moments;
     GridSums sums;
+    void *masked_output;
 };
 
-template <typename P>
+template <typename P, bool STORES>
 __global__ void __launch_bounds__(BLOCK_THREADS, SUMS_BLOCKS)
     batchnorm_gradient_sums(SumsArguments job) {
     kernel_begin();
@@ -61,11 +62,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS, SUMS_BLOCKS)
             walk_share(walk, means, [&](uint32_t channel) { return job.moments[channel]; });
         },
         [&](const Item<P> &item, uint32_t index) {
+            float gradients[P::WIDTH];
 #pragma unroll
             for (int i = 0; i < P::WIDTH; i++) {
-                float gradient = item.masked(index, i);
-                parts[0][i] += gradient;
-                parts[1][i] = fmaf(gradient, item.saved[i] - means[i], parts[1][i]);
+                gradients[i] = item.masked(index, i);
+                parts[0][i] += gradients[i];
+                parts[1][i] = fmaf(gradients[i], item.saved[i] - means[i], parts[1][i]);
+            }
+            if constexpr (STORES) {
+                pack_write<P>(job.masked_output, index, gradients);
             }
         });
 
@@ -139,10 +144,14 @@ cudaError_t batchnorm_gradient_sums_launch(const LaunchContext *context,
     SumsArguments job = {
         walk, sources_make(operation), operand_data<float>(operation, OPERAND_MOMENTS),
         grid_sums_make(context, operand_data<double>(operation, OPERAND_SUMS),
-                       context->deterministic, walk.blocks_per_tile, 2 * walk.channels)};
+                       context->deterministic, walk.blocks_per_tile, 2 * walk.channels),
+        operand_data(operation, OPERAND_OUTPUT)};
     NumberType type = operation->operands[OPERAND_INPUT].type;
     cudaError_t launched = with_pack(type, walk.width, [&](auto pack) {
-        return launch_kernel(context, batchnorm_gradient_sums<decltype(pack)>, walk.grid(), job);
+        using P = decltype(pack);
+        auto kernel = job.masked_output != nullptr ? batchnorm_gradient_sums<P, true>
+                                                   : batchnorm_gradient_sums<P, false>;
+        return launch_kernel(context, kernel, walk.grid(), job);
     });
     return grid_sums_finish(context, job.sums, launched);
 }

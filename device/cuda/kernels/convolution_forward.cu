@@ -109,9 +109,11 @@ __global__ void __launch_bounds__(CHAIN_MAX_THREADS) convolution_forward(Forward
     }
     Patch<F> patch(chain.layout);
     patch.prefetch(chain);
-    chain_finish(chain, patch, [&](const auto &packs, double &sum, double &square_sum) {
-        measure(patch, packs, sum, square_sum);
-    });
+    chain_finish(
+        chain, patch, [](auto &) {},
+        [&](const auto &packs, double &sum, double &square_sum) {
+            measure(patch, packs, sum, square_sum);
+        });
 }
 
 } // namespace

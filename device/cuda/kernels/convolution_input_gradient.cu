@@ -24,6 +24,7 @@ struct BackwardArguments {
     Kept after;  /* the epilogue's */
     void *gradient;
     void *masked;
+    bool masks_result;
 };
 
 Kept kept_make(const Operation *slot) {
@@ -89,6 +90,13 @@ template <typename F> struct GradientSums {
         });
     }
 
+    DEVICE_INLINE void mask(const Patch<F> &patch, typename F::ResultPack (&packs)[F::ROWS]) const {
+#pragma unroll
+        for (int row = 0; row < F::ROWS; row++) {
+            packs[row] = packs[row].masked(bits[row] >> patch.channel % WIDE);
+        }
+    }
+
     DEVICE_INLINE void measure(const Patch<F> &patch,
                                const typename F::ResultPack (&packs)[F::ROWS], double &sum,
                                double &product_sum) const {
@@ -130,7 +138,12 @@ __global__ void __launch_bounds__(CHAIN_MAX_THREADS)
     if (chain.sums != nullptr) {
         epilogue.prefetch(job.after, patch);
     }
-    chain_finish(chain, patch, [&](const auto &packs, double &sum, double &product_sum) {
+    auto amend = [&](auto &packs) {
+        if (job.masks_result) {
+            epilogue.mask(patch, packs);
+        }
+    };
+    chain_finish(chain, patch, amend, [&](const auto &packs, double &sum, double &product_sum) {
         epilogue.measure(patch, packs, sum, product_sum);
     });
 }
@@ -149,6 +162,7 @@ cudaError_t direct_input_gradient_launch(const LaunchContext *context, const Tas
     }
     if (task->epilogue != nullptr) {
         job.after = kept_make(task->epilogue);
+        job.masks_result = operation_has(task->epilogue, OPERAND_OUTPUT);
     }
     DirectProblem problem = direct_problem_make(task->operation);
     return with_chain_form<true>(problem, [&](auto form) {

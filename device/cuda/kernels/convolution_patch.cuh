@@ -132,7 +132,7 @@ template <typename F> struct Patch {
         return ResultPack::narrow(values);
     }
 
-    /* Multiplies and stores, and leaves the rounded results in `packs`. */
+    /* Multiplies, and leaves the rounded results in `packs`. */
     DEVICE_INLINE void compute(const Chain &chain, ResultPack (&packs)[F::ROWS]) {
         multiply(chain.layout);
         auto round = [&](bool accumulate) {
@@ -142,7 +142,6 @@ template <typename F> struct Patch {
             }
         };
         chain.accumulate ? round(true) : round(false);
-        visit([&](int row, uint32_t index) { packs[row].store(chain.result, index); });
     }
 };
 
@@ -199,10 +198,11 @@ DEVICE_INLINE void chain_add_sums(const Chain &chain, double first, double secon
     }
 }
 
-/* Waits for the block's tile, and makes the patch. With an epilogue, `measure(packs, first,
- * second)` gives the warp's two sums for patch_summed_channel(). The whole block calls it. */
-template <typename F, typename Measure>
-DEVICE_INLINE void chain_finish(const Chain &chain, Patch<F> &patch, Measure measure) {
+/* Waits for the block's tile, and makes the patch. `amend(packs)` may change it before it is
+ * stored. With an epilogue, `measure(packs, first, second)` gives the warp's two sums for
+ * patch_summed_channel(). The whole block calls it. */
+template <typename F, typename Amend, typename Measure>
+DEVICE_INLINE void chain_finish(const Chain &chain, Patch<F> &patch, Amend amend, Measure measure) {
     async_await_groups<0>();
     __syncthreads();
     double first = 0;
@@ -210,6 +210,8 @@ DEVICE_INLINE void chain_finish(const Chain &chain, Patch<F> &patch, Measure mea
     if (patch.rows > 0) {
         typename F::ResultPack packs[F::ROWS];
         patch.compute(chain, packs);
+        amend(packs);
+        patch.visit([&](int row, uint32_t index) { packs[row].store(chain.result, index); });
         if (chain.sums != nullptr) {
             measure(packs, first, second);
         }

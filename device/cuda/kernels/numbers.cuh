@@ -100,6 +100,16 @@ template <NumberType NUMBER, int COUNT> struct Pack {
         }
         return pack;
     }
+
+    /* Element i becomes 0, even from NaN, where bit i is clear. */
+    DEVICE_INLINE Pack masked(uint32_t bits) const {
+        float values[WIDTH];
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) {
+            values[i] = (bits & (1U << i)) != 0 ? (*this)[i] : 0.0F;
+        }
+        return narrow(values);
+    }
 };
 
 template <typename P> DEVICE_INLINE P pack_load(const void *data, uint32_t index) {

@@ -95,6 +95,7 @@ cudaError_t projection_input_gradient_launch(const LaunchContext *context, const
     }
     if (const Operation *sums = task.epilogue) {
         side_add_saved(&sweep.result, sums);
+        sweep.masks_result = operation_has(sums, OPERAND_OUTPUT);
         operands.result_means = operand_data<float>(sums, OPERAND_MOMENTS);
         operands.result_inverse_deviations =
             operands.result_means + sums->operands[OPERAND_INPUT].shape.channels;

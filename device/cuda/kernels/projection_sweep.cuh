@@ -37,6 +37,7 @@ template <typename Operands> struct Sweep {
     uint32_t rows;
     uint32_t source_channels;
     bool has_prologue;
+    bool masks_result;
     bool filter_is_settled;
     bool descends;
     Operands operands;
@@ -147,7 +148,11 @@ template <typename Pass, int ROWS, typename Source, typename Result> struct Swee
 #pragma unroll
         for (int turn = 0; turn < Result::TURNS; turn++) {
             if (Result::own_row_exists(span, turn)) {
-                items[turn].values.store(sweep.output + Result::own_index(span, turn), 0);
+                auto result = items[turn].values;
+                if (Pass::TRANSPOSED && sweep.masks_result) {
+                    result = result.masked(items[turn].mask_bits);
+                }
+                result.store(sweep.output + Result::own_index(span, turn), 0);
                 if (sweep.sums != nullptr) {
                     sums.add(items[turn], turn == 0);
                 }

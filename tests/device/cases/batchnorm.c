@@ -119,6 +119,9 @@ Tensor cases_add_batchnorm(Case *test, OperationKind kind, Tensor input, unsigne
         describe_apply(test, operation, with);
     } else if (kind == OPERATION_BATCHNORM_GRADIENT_SUMS) {
         describe_gradient_sums(test, operation, with);
+        if (with & WITH_IN_PLACE) {
+            operation->operands[OPERAND_OUTPUT] = input;
+        }
     } else {
         describe_backward(test, operation, with);
     }
@@ -145,7 +148,8 @@ void cases_run_batchnorm(Suite *suite) {
                                      WITH_EXTREMES,
                                      WITH_EVALUATION,
                                      WITH_EVALUATION | WITH_RELU | WITH_SECOND_INPUT};
-    static const unsigned sums[] = {WITH_MASK, 0, WITH_EXTREMES};
+    static const unsigned sums[] = {WITH_MASK | WITH_IN_PLACE, WITH_MASK, 0,
+                                    WITH_MASK | WITH_IN_PLACE | WITH_NON_FINITE, WITH_EXTREMES};
     static const unsigned backward[] = {WITH_MASK | WITH_SECOND_OUTPUT,
                                         0,
                                         WITH_SECOND_OUTPUT,

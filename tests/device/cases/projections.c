@@ -17,7 +17,7 @@ enum { FUSED = WITH_PROLOGUE | WITH_EPILOGUE, FULLEST_USAGES = 2 };
 
 static const Usage usages[] = {
     {true, FUSED | WITH_SECOND_INPUT | WITH_RELU | WITH_MASK},
-    {false, FUSED | WITH_SECOND_OUTPUT | WITH_MASK | WITH_ACCUMULATE},
+    {false, FUSED | WITH_SECOND_OUTPUT | WITH_MASK | WITH_ACCUMULATE | WITH_IN_PLACE},
     {true, 0},
     {true, WITH_EPILOGUE},
     {true, FUSED | WITH_MIXED_TYPES | WITH_ACCUMULATE},
@@ -26,6 +26,7 @@ static const Usage usages[] = {
     {false, 0},
     {false, WITH_ACCUMULATE},
     {false, WITH_EPILOGUE | WITH_MASK},
+    {false, WITH_EPILOGUE | WITH_MASK | WITH_IN_PLACE},
     {false, FUSED | WITH_MIXED_TYPES},
     {false, WITH_PROLOGUE | WITH_MASK},
 };

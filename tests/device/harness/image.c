@@ -55,7 +55,8 @@ Image image_create(Case *test) {
 
 static void pass_on(Buffer *link, const Operation *next, const unsigned char *result) {
     double roundoff = buffer_roundoff(link->tensor.type);
-    if (case_operand(next, OPERAND_OUTPUT) == link) {
+    bool only_masks = next->kind == OPERATION_BATCHNORM_GRADIENT_SUMS;
+    if (case_operand(next, OPERAND_OUTPUT) == link && !only_masks) {
         /* Overwritten in place, so the back end's value cannot be seen. */
         for (int64_t i = 0; i < link->count; i++) {
             link->slack[i] += roundoff * fabs(link->values[i]);

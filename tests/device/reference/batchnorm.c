@@ -69,6 +69,7 @@ typedef struct Terms {
     double gradient;
     double normalized;
     double normalized_size; /* before the mean cancels */
+    bool passes;
 } Terms;
 
 static Terms find_terms(const Operation *operation, int64_t index) {
@@ -82,7 +83,15 @@ static Terms find_terms(const Operation *operation, int64_t index) {
     double mean = moments[index % channels];
     double inverse = moments[channels + index % channels];
     return (Terms){passes ? input->values[index] : 0, (saved - mean) * inverse,
-                   (fabs(saved) + fabs(mean)) * inverse};
+                   (fabs(saved) + fabs(mean)) * inverse, passes};
+}
+
+/* In a chain `values` are the device's, and the product's reference has moved to `expected`. */
+static void clear_element(Buffer *buffer, int64_t index) {
+    reference_put(buffer, index, 0, 0);
+    if (buffer->expected != NULL) {
+        buffer->expected[index] = 0;
+    }
 }
 
 /* The statistics are the gradient sums with x in the place of both g and n. A fused kernel may sum
@@ -91,18 +100,22 @@ void reference_batchnorm_sums(const Operation *operation) {
     bool statistics = operation->kind == OPERATION_BATCHNORM_STATISTICS;
     const Buffer *input = case_operand(operation, OPERAND_INPUT);
     Buffer *sums = reference_write(operation, OPERAND_SUMS);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
     int64_t channels = input->tensor.shape.channels;
     double *squares = buffer_allocate(2 * channels, sizeof(double));
     for (int64_t i = 0; i < input->count; i++) {
         int64_t c = i % channels;
         double x = input->values[i];
-        Terms terms = statistics ? (Terms){x, x, 0} : find_terms(operation, i);
+        Terms terms = statistics ? (Terms){x, x, 0, true} : find_terms(operation, i);
         double product = terms.gradient * terms.normalized;
         reference_add(sums, c, terms.gradient, SUM_ERROR);
         reference_add(sums, channels + c, product, SUM_ERROR);
         sums->slack[channels + c] += FORMULA_ERROR * fabs(terms.gradient) * terms.normalized_size;
         squares[c] += terms.gradient * terms.gradient;
         squares[channels + c] += (statistics ? 4 : 1) * product * product;
+        if (output != NULL && !terms.passes) { /* it is INPUT, so the others stay as they are */
+            clear_element(output, i);
+        }
     }
     for (int64_t i = 0; i < sums->count; i++) {
         sums->slack[i] += 4 * input->noise * sqrt(squares[i]);
