@@ -81,15 +81,15 @@ View gradient_prepare(Planner *planner, int producer, View like, bool *accumulat
 void gradient_add(Planner *planner, int producer, View share, bool is_shared);
 
 /* Each emits one layer. A backward function reads the gradient of the layer's `last`. */
-View layer_read_input(Planner *planner, int layer, int input);
-void layer_forward(Planner *planner, int layer);
-void layer_backward(Planner *planner, int layer);
-View product_forward(Planner *planner, int layer);
-void product_backward(Planner *planner, int layer);
-View batchnorm_forward(Planner *planner, int layer);
-void batchnorm_backward(Planner *planner, int layer);
+View layer_read_input(Planner *planner, int index, int input);
+void layer_forward(Planner *planner, int index);
+void layer_backward(Planner *planner, int index);
+View product_forward(Planner *planner, int index);
+void product_backward(Planner *planner, int index);
+View batchnorm_forward(Planner *planner, int index);
+void batchnorm_backward(Planner *planner, int index);
 /* Undoes a ReLU, if the layer has one, and takes the bias gradient, if one is given. */
-void pointwise_backward(Planner *planner, int layer, View bias_gradient);
+void pointwise_backward(Planner *planner, int index, View bias_gradient);
 View flatten_forward(Planner *planner, View input);
 void flatten_backward(Planner *planner, int producer, View gradient, bool is_shared);
 
@@ -105,7 +105,7 @@ void emit_finish(Planner *planner);
 Status arena_place(Program *program, bool separate);
 
 /* buckets.c */
-void bucket_emit(Planner *planner, int bucket);
+void bucket_emit(Planner *planner, int index);
 View bucket_view_summed(Planner *planner, int64_t first,
                         int64_t count); /* what the optimizer reads */
 void bucket_accumulate(Planner *planner, int64_t first, int64_t count, bool is_first_pass);
