@@ -2,6 +2,8 @@
  * do, so no layer's name can make two of them collide. */
 #include "models/contents.h"
 
+#include <string.h>
+
 #include "core/memory.h"
 
 enum { STATE_TENSORS = 7 };
@@ -95,4 +97,18 @@ Status contents_list(const Graph *graph, Checkpoint *checkpoint, bool training,
                         checkpoint->second_moment == NULL, contents);
     }
     return STATUS_OK;
+}
+
+void contents_omit_head(const Graph *graph, Contents *contents) {
+    const Parameter *parameters = graph->parameters;
+    int last = graph->parameter_count - 1;
+    for (int index = last; index >= 0 && parameters[index].layer == parameters[last].layer;
+         index--) {
+        for (int i = 0; i < contents->count; i++) {
+            if (strcmp(contents->tensors[i].name, parameters[index].name) == 0) {
+                contents->tensors[i].values = NULL;
+                contents->tensors[i].optional = true;
+            }
+        }
+    }
 }

@@ -75,7 +75,7 @@ static Status check_match(const Contents *contents, const Safetensors *file, con
         const NamedTensor *wanted = &contents->tensors[i];
         const StoredTensor *stored = find_tensor(file, prefix, wanted);
         if (stored != NULL) {
-            TRY(check_tensor(wanted, stored));
+            TRY(wanted->values != NULL ? check_tensor(wanted, stored) : STATUS_OK);
             claimed[stored - file->tensors] = true;
             unclaimed--;
         } else if (!wanted->optional) {

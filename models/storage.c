@@ -16,6 +16,8 @@ static const char CHECKSUM_KEY[] = "crc32";
 /* These names are part of the format. */
 static const char *const OPTIMIZER_NAMES[] = {[OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAMW] = "adamw"};
 
+typedef enum Loading { LOAD_WEIGHTS, LOAD_WITHOUT_HEAD, LOAD_TO_RESUME } Loading;
+
 static Label describe_checksum(unsigned long checksum) {
     Label label;
     TEXT_SET(label.characters, "%08lx", checksum);
@@ -56,7 +58,17 @@ Status checkpoint_write(const Graph *graph, const Checkpoint *checkpoint, const 
     return status;
 }
 
-static Status check_intact(const Safetensors *file) {
+static Status advise_on_damage(Status status, Loading loading) {
+    if (status == STATUS_BAD_INPUT && loading == LOAD_TO_RESUME) {
+        char cause[STATUS_MESSAGE_SIZE];
+        TEXT_SET(cause, "%s", status_message());
+        status_set_message("%s; move it out of its folder to resume from the checkpoint before it",
+                           cause);
+    }
+    return status;
+}
+
+static Status check_version(const Safetensors *file) {
     const char *text = safetensors_metadata(file, VERSION_KEY);
     if (text == NULL) {
         return BAD_INPUT("not a checkpoint; to start from its weights, set model.weights");
@@ -71,6 +83,10 @@ static Status check_intact(const Safetensors *file) {
                          "this amptrain reads",
                          version, CHECKPOINT_FORMAT_VERSION);
     }
+    return STATUS_OK;
+}
+
+static Status check_intact(const Safetensors *file) {
     const char *recorded = safetensors_metadata(file, CHECKSUM_KEY);
     Label actual = describe_checksum(crc32_z(0, file->data, file->data_size));
     if (recorded == NULL || strcmp(recorded, actual.characters) != 0) {
@@ -104,41 +120,55 @@ static Status check_state(const StepState *state) {
     return STATUS_OK;
 }
 
-static Status load_file(const Graph *graph, const Safetensors *file, bool resuming,
+static Status load_file(const Graph *graph, const Safetensors *file, Loading loading,
                         Checkpoint *target) {
+    bool resuming = loading == LOAD_TO_RESUME;
     bool training = resuming || safetensors_metadata(file, VERSION_KEY) != NULL;
     if (training) {
-        TRY(check_intact(file));
+        TRY(check_version(file));
+        TRY(advise_on_damage(check_intact(file), loading));
     }
     if (resuming) {
         TRY(check_optimizer(file, target->optimizer));
     }
     Contents contents;
     TRY(contents_list(graph, target, training, &contents));
+    if (loading == LOAD_WITHOUT_HEAD) {
+        contents_omit_head(graph, &contents);
+    }
     Status status = contents_load(&contents, file);
     free(contents.tensors);
     return status == STATUS_OK && resuming ? check_state(&target->state) : status;
 }
 
-static Status load_path(const Graph *graph, const char *path, bool resuming, Checkpoint *target) {
+static Status load_path(const Graph *graph, const char *path, Loading loading, Checkpoint *target) {
     Safetensors file;
-    TRY(safetensors_open(path, &file));
-    Status status = load_file(graph, &file, resuming, target);
+    TRY(advise_on_damage(safetensors_open(path, &file), loading));
+    Status status = load_file(graph, &file, loading, target);
     safetensors_close(&file);
     return status_add_context(status, "%s", path);
 }
 
-Status weights_load(const Graph *graph, const char *path, Weights *weights) {
+static Status load_weights(const Graph *graph, const char *path, Loading loading,
+                           Weights *weights) {
     Checkpoint target = {.weights = *weights};
-    TRY(load_path(graph, path, false, &target));
+    TRY(load_path(graph, path, loading, &target));
     *weights = target.weights;
     return STATUS_OK;
+}
+
+Status weights_load(const Graph *graph, const char *path, Weights *weights) {
+    return load_weights(graph, path, LOAD_WEIGHTS, weights);
+}
+
+Status weights_load_without_head(const Graph *graph, const char *path, Weights *weights) {
+    return load_weights(graph, path, LOAD_WITHOUT_HEAD, weights);
 }
 
 Status checkpoint_load(const Graph *graph, const char *path, Checkpoint *checkpoint) {
     Checkpoint target = *checkpoint;
     target.state = (StepState){0};
-    TRY(load_path(graph, path, true, &target));
+    TRY(load_path(graph, path, LOAD_TO_RESUME, &target));
     *checkpoint = target;
     return STATUS_OK;
 }

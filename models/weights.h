@@ -22,6 +22,8 @@ void weights_initialize(const Graph *graph, uint64_t seed, Weights *weights);
 /* safetensors. Loading takes F64, F32, F16 and BF16, and names a missing or misshapen tensor.
  * Saving is atomic. */
 Status weights_load(const Graph *graph, const char *path, Weights *weights);
+/* The same, but the last layer with parameters keeps its values, whatever the file has for it. */
+Status weights_load_without_head(const Graph *graph, const char *path, Weights *weights);
 Status weights_save(const Graph *graph, const Weights *weights, const char *path);
 
 #endif

@@ -45,6 +45,7 @@ typedef struct ModelConfig {
     bool sync_bn;
     int sync_bn_ranks; /* 0: all */
     char *weights;
+    bool new_head;
 } ModelConfig;
 
 typedef struct DataConfig {

@@ -61,6 +61,8 @@ const Key KEYS[] = {
     KEY(model.sync_bn_ranks, INTEGER, NULL, "ranks in a batch norm group; unset: all",
         FROM(0, MAX_RANKS), UNSET_AS(0)),
     KEY(model.weights, PATH, NULL, "a safetensors file to start from", ),
+    KEY(model.new_head, BOOLEAN, "false",
+        "start the last layer with weights afresh, not from model.weights", ),
 
     KEY(data.name, CHOICE_LIST, "synthetic", "the data set; of a list, the first one present",
         .choices = &FORMATS),
@@ -191,7 +193,8 @@ const Key KEYS[] = {
 
     KEY(output.dir, PATH, NULL, "the run folder; unset: runs/NAME-TIMESTAMP",
         .of_this_run_only = true),
-    KEY(output.save_weights, BOOLEAN, "true", "write model.safetensors at the end", ),
+    KEY(output.save_weights, BOOLEAN, "true",
+        "write model.safetensors and a checkpoint at the end", ),
     KEY(output.tensorboard, BOOLEAN, "true", "write TensorBoard scalars", ),
 };
 

@@ -48,7 +48,7 @@ static void describe_job(const Run *run, const char *name, RunFacts *facts) {
                         .batch_per_rank = job->batch,
                         .global_batch = job->global_batch,
                         .first_step = run->first_step,
-                        .total_steps = job->total_steps,
+                        .total_steps = MAXIMUM(job->total_steps, run->first_step),
                         .overlap = config->comm.overlap,
                         .has_tensor_cores = run->device->info.has_tensor_cores,
                         .streams_data = run->training.feed.streams,

@@ -4,6 +4,7 @@
 
 #include "comm/watchdog.h"
 #include "core/hash.h"
+#include "core/log.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
 
@@ -167,14 +168,19 @@ Status model_state_share_running(Run *run) {
     return status;
 }
 
-static Status read_checkpoint(const Graph *graph, const char *path, Checkpoint *checkpoint) {
-    Status status = checkpoint_load(graph, path, checkpoint);
-    if (status != STATUS_OK) {
+static Status read_weights(const Job *job, Weights *weights) {
+    const ModelConfig *model = &job->config->model;
+    if (model->new_head) {
+        return weights_load_without_head(&job->graph, model->weights, weights);
+    }
+    Status status = weights_load(&job->graph, model->weights, weights);
+    if (status == STATUS_BAD_INPUT) {
         char cause[STATUS_MESSAGE_SIZE];
         TEXT_SET(cause, "%s", status_message());
-        status_set_message("%s; if the file is damaged, move it out of its folder to resume from "
-                           "the checkpoint before it",
-                           cause);
+        bool rest_fits =
+            weights_load_without_head(&job->graph, model->weights, weights) == STATUS_OK;
+        status_set_message("%s%s", cause,
+                           rest_fits ? "; model.new_head=true loads all but that layer" : "");
     }
     return status;
 }
@@ -183,15 +189,16 @@ static Status read_start(const Run *run, const char *path, Checkpoint *checkpoin
     const Config *config = run->job.config;
     const Graph *graph = &run->job.graph;
     if (path != NULL) {
-        return config_blame(config, "train.resume", read_checkpoint(graph, path, checkpoint));
+        return config_blame(config, "train.resume", checkpoint_load(graph, path, checkpoint));
     }
     checkpoint->state.loss_scale = job_initial_loss_scale(&run->job);
-    if (config->model.weights != NULL) {
-        return config_blame(config, "model.weights",
-                            weights_load(graph, config->model.weights, &checkpoint->weights));
+    if (config->model.weights == NULL || config->model.new_head) {
+        weights_initialize(graph, (uint64_t)config->train.seed, &checkpoint->weights);
     }
-    weights_initialize(graph, (uint64_t)config->train.seed, &checkpoint->weights);
-    return STATUS_OK;
+    return config->model.weights != NULL
+               ? config_blame(config, "model.weights",
+                              read_weights(&run->job, &checkpoint->weights))
+               : STATUS_OK;
 }
 
 static Status share_start(const Group *group, Checkpoint *checkpoint) {
@@ -209,6 +216,17 @@ static Status share_start(const Group *group, Checkpoint *checkpoint) {
                            checkpoint->second_moment != NULL ? bytes : 0, 0);
 }
 
+/* With the same global batch and set throughout, the step gives the place in the data. */
+static void note_other_batch(const Job *job, const StepState *state) {
+    int64_t steps = job->steps_per_epoch;
+    if (steps > 0 && job->total_steps > 0 &&
+        (state->cursor.epoch != state->step / steps ||
+         state->cursor.position != state->step % steps * job->global_batch)) {
+        log_note("the checkpoint's steps had another global batch or training set, and each counts "
+                 "as one of this run's; data.global_batch keeps the batch at any rank count");
+    }
+}
+
 /* The batch, the schedule or the kind of scale may have changed since the checkpoint. */
 static void fit_state_to_job(const Run *run, StepState *state) {
     const FinishParameters *finish = &run->training.plan.finish;
@@ -217,8 +235,10 @@ static void fit_state_to_job(const Run *run, StepState *state) {
         state->cursor = (Cursor){state->cursor.epoch + 1, 0};
     }
     state->learning_rate = schedule_rate(&finish->schedule, state->step);
-    state->loss_scale = finish->scaler.dynamic ? MAXIMUM(state->loss_scale, finish->scaler.floor)
-                                               : job_initial_loss_scale(&run->job);
+    /* A dynamic scale falls only by skipping, so a lower one with no skip was a fixed one. */
+    float initial = job_initial_loss_scale(&run->job);
+    float lowest = state->updates == state->step ? initial : finish->scaler.floor;
+    state->loss_scale = finish->scaler.dynamic ? MAXIMUM(state->loss_scale, lowest) : initial;
 }
 
 /* Only rank 0 reads files, so the hosts need not share a file system. */
@@ -229,6 +249,7 @@ Status model_state_load(Run *run, const char *path, Checkpoint *checkpoint) {
     }
     TRY(group_agree(run->group, status));
     TRY(share_start(run->group, checkpoint));
+    note_other_batch(&run->job, &checkpoint->state);
     fit_state_to_job(run, &checkpoint->state);
     run->first_step = checkpoint->state.step;
     run->earlier_batches = checkpoint->weights.batches_tracked -
