@@ -127,5 +127,8 @@ const char *layer_type_name(LayerType type); /* as written in a config */
 
 /* The zoo's names, ending with NULL. */
 const char *const *zoo_list_names(void);
+/* Whether the model of that name, which may be NULL, depends on the setting. */
+bool zoo_reads_shortcut(const char *name);
+bool zoo_reads_dropout(const char *name);
 
 #endif

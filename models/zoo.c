@@ -40,13 +40,26 @@ const char *const *zoo_list_names(void) {
     return NAMES;
 }
 
-Status zoo_list_layers(const ModelSettings *settings, LayerList *list) {
+static const ZooModel *find_nearest(const char *name) {
     const ZooModel *model = &MODELS[0];
     for (int i = 1; i < COUNT_OF(MODELS); i++) {
-        if (text_distance(settings->name, NAMES[i]) < text_distance(settings->name, model->name)) {
+        if (text_distance(name, NAMES[i]) < text_distance(name, model->name)) {
             model = &MODELS[i];
         }
     }
+    return model;
+}
+
+bool zoo_reads_shortcut(const char *name) {
+    return name != NULL && find_nearest(name)->list_layers == zoo_list_cifar_resnet;
+}
+
+bool zoo_reads_dropout(const char *name) {
+    return name != NULL && find_nearest(name)->list_layers == zoo_list_vgg;
+}
+
+Status zoo_list_layers(const ModelSettings *settings, LayerList *list) {
+    const ZooModel *model = find_nearest(settings->name);
     if (strcmp(settings->name, model->name) != 0) {
         return BAD_INPUT("unknown model \"%s\"; did you mean \"%s\"?", settings->name, model->name);
     }

@@ -143,6 +143,7 @@ static Status print_plan(const Group *world, Arguments *arguments, Config *confi
     TRY(arguments_take_integer(arguments, "--ranks", 1, MOST_RANKS, &ranks));
     TRY(command_load_config(arguments, config));
     TRY(make_plan(config, ranks, plan));
+    job_print_notes(&plan->job);
     Text text = {0};
     if (as_json) {
         TRY(write_json(plan, &text));

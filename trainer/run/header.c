@@ -143,4 +143,5 @@ void header_print(const Run *run, const char *folder) {
         log_line("  output     %s", folder);
     }
     header_print_notes(run);
+    header_print_length_notes(run);
 }

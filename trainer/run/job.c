@@ -120,7 +120,7 @@ static Status resolve_length(Job *job, bool load_data) {
     }
     if (load_data && !trains && !job_evaluates(job)) {
         return config_blame(
-            config, "train.steps",
+            config, config->train.steps < 0 ? "train.epochs" : "train.steps",
             BAD_INPUT("a run of 0 steps only evaluates, and the data has no test samples"));
     }
     return STATUS_OK;

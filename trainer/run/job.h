@@ -42,4 +42,8 @@ Status job_plan(const Job *job, const PlanSettings *settings, Program *program);
 /* The largest batch per rank, below the job's own, whose training step fits; or 0. */
 int job_find_largest_batch(const Job *job, size_t bytes);
 
+/* A note for each key that the job's other keys, its model or its data leave without effect. */
+void job_print_notes(const Job *job);
+void job_note_if_set(const Job *job, bool applies, const char *key, const char *reason);
+
 #endif

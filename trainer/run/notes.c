@@ -3,26 +3,20 @@
 #include "core/memory.h"
 #include "trainer/run/header.h"
 
-static void note_if_set(const Config *config, bool applies, const char *key, const char *reason) {
-    if (applies && config_is_changed(config, key)) {
-        log_note("%s has no effect %s", key, reason);
-    }
-}
-
 static void note_device(const Run *run) {
     static const char *const gpu_keys[] = {"exec.graph", "exec.autotune", "exec.tensor_cores",
                                            "exec.side_stream", "timing.sync"};
     const Config *config = run->job.config;
     const DeviceInfo *info = &run->device->info;
     for (int i = 0; i < COUNT_OF(gpu_keys); i++) {
-        note_if_set(config, !info->asynchronous, gpu_keys[i], "on the CPU");
+        job_note_if_set(&run->job, !info->asynchronous, gpu_keys[i], "on the CPU");
     }
     if (!info->asynchronous && config->amp.overflow_check != CHECK_ON_DEVICE) {
         log_note("amp.overflow_check reads the flag back, but on the CPU that costs no wait");
     }
-    note_if_set(config, info->asynchronous, "exec.threads", "on a GPU");
-    note_if_set(config, info->asynchronous && !info->has_tensor_cores, "exec.tensor_cores",
-                "on a card without them");
+    job_note_if_set(&run->job, info->asynchronous, "exec.threads", "on a GPU");
+    job_note_if_set(&run->job, info->asynchronous && !info->has_tensor_cores, "exec.tensor_cores",
+                    "on a card without them");
     bool uses_tf32 = false;
     for (int index = 1; index < run->job.graph.layer_count; index++) {
         uses_tf32 |= plan_layer_precision(&run->training.plan, &run->job.graph.layers[index]) ==
@@ -40,13 +34,13 @@ static void note_device(const Run *run) {
     }
 }
 
-static void note_job(const Run *run) {
+static void note_run(const Run *run) {
     static const char *const comm_keys[] = {"comm.backend", "comm.dtype", "comm.bucket_mib",
                                             "comm.overlap"};
     const Config *config = run->job.config;
     for (int i = 0; i < COUNT_OF(comm_keys); i++) {
-        note_if_set(config, !run->training.plan.reduce_gradients, comm_keys[i],
-                    "without a second rank to sum with");
+        job_note_if_set(&run->job, !run->training.plan.reduce_gradients, comm_keys[i],
+                        "without a second rank to sum with");
     }
     if (!config->comm.enabled && run->group->size > 1) {
         log_note("comm.enabled is off: each rank trains a model of its own, and rank 0's is kept");
@@ -54,20 +48,51 @@ static void note_job(const Run *run) {
     if (config->exec.layout == LAYOUT_CHANNELS_FIRST && config->exec.fuse) {
         log_note("exec.layout=channels_first runs library convolutions and unfused kernels");
     }
-    note_if_set(config, precision_storage(config->amp.precision) == NUMBER_FP32, "amp.level",
-                "at a 32-bit precision");
-    note_if_set(config, !job_scaler_rule(&run->job).dynamic, "amp.initial_scale",
-                "at a fixed loss scale");
-    note_if_set(config, !run->training.feed.streams, "data.workers",
-                "on a resident set (data.resident=false streams it)");
-    note_if_set(config, config->timing.detail == TIMING_OFF, "timing.trace_steps",
-                "with timing.detail=off");
-    note_if_set(config, config->timing.detail == TIMING_OFF, "timing.sync",
-                "on the timers with timing.detail=off");
-    note_if_set(config, !job_evaluates(&run->job), "train.evaluate_every", "without test samples");
+    job_note_if_set(&run->job, !run->training.feed.streams, "data.workers",
+                    "on a resident set (data.resident=false streams it)");
+    job_note_if_set(&run->job, config->timing.detail == TIMING_OFF, "timing.trace_steps",
+                    "with timing.detail=off");
+    job_note_if_set(&run->job, config->timing.detail == TIMING_OFF, "timing.sync",
+                    "on the timers with timing.detail=off");
+    job_note_if_set(&run->job, !job_evaluates(&run->job), "train.evaluate_every",
+                    "without test samples");
 }
 
 void header_print_notes(const Run *run) {
     note_device(run);
-    note_job(run);
+    note_run(run);
+    job_print_notes(&run->job);
+}
+
+static void note_sample_limit(const char *key, int64_t limit, const DataSplit *split) {
+    if (limit > split->count) {
+        log_note("%s has no effect on a set of %s", key, text_count(split->count).characters);
+    }
+}
+
+void header_print_length_notes(const Run *run) {
+    const Job *job = &run->job;
+    const Config *config = job->config;
+    const Schedule *schedule = &run->training.plan.finish.schedule;
+    note_sample_limit("data.train_samples", config->data.train_samples,
+                      &job->dataset.splits[SPLIT_TRAIN]);
+    note_sample_limit("data.test_samples", config->data.test_samples,
+                      &job->dataset.splits[SPLIT_TEST]);
+    job_note_if_set(job, run->first_step > 0, "model.weights", "when a checkpoint is resumed");
+    if (job->total_steps == 0) {
+        return;
+    }
+    if (run->first_step >= job->total_steps) {
+        log_note("the checkpoint leaves no step to take; raise train.steps or train.epochs");
+    }
+    job_note_if_set(job, config->inject.overflow_step > job->total_steps, "inject.overflow_step",
+                    "after the last step");
+    if (schedule->warmup_steps > job->total_steps) {
+        log_note("the run ends within optimizer.warmup_steps, and never reaches optimizer.lr");
+    }
+    if (schedule->kind == SCHEDULE_MULTISTEP && schedule->milestones[0] >= job->total_steps) {
+        log_note("optimizer.milestones has no effect: the first comes after %s %s",
+                 text_count(config->optimizer.milestones.values[0]).characters,
+                 config->train.steps < 0 ? "epochs" : "steps");
+    }
 }

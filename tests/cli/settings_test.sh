@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Settings without effect are reported, and a job may start from the files of a different one.
+# shellcheck source=tests/cli/common.sh
+source "$(dirname "$0")/common.sh"
+
+# alone STATUS ARGUMENTS...
+alone() {
+  launch "$1" -np 1 "$amptrain" job.yml "${@:2}"
+}
+
+expect_notes() {
+  local key
+  for key in "$@"; do
+    expect_lines 1 errors "^note: $key.* has no effect"
+  done
+  expect_lines $# errors '^note: .* has no effect'
+}
+
+keys_without_effect_get_one_note_each() {
+  launch 0 -np 2 "$amptrain" job.yml train.steps=2 optimizer.name=adamw optimizer.momentum=0.5 \
+    optimizer.nesterov=true optimizer.schedule=cosine optimizer.milestones=1 optimizer.gamma=0.5 \
+    data.augment=resized_crop data.crop_padding=2 data.path=mine.npz model.shortcut=projection \
+    model.dropout=0.1 model.new_head=true amp.loss_scale=8 amp.growth_interval=5 inject.rank=1
+  expect_notes optimizer.{momentum,nesterov,milestones,gamma} data.{augment,crop_padding,path} \
+    model.{shortcut,dropout,new_head} amp.growth_interval inject.rank
+  launch 0 -np 1 "$amptrain" plan job.yml model.name=resnet20 model.shortcut=projection \
+    optimizer.eps=1e-3 'data.name=[synthetic,mnist]'
+  expect_notes optimizer.eps
+  alone 0 train.steps=4 optimizer.schedule=multistep optimizer.milestones=4 amp.precision=bf16 \
+    output.dir=first
+  expect_notes optimizer.milestones
+}
+
+a_new_head_takes_the_place_of_one_for_other_classes() {
+  local start=(model.classes=3 train.steps=0 model.weights=first/model.safetensors)
+  alone 2 "${start[@]}"
+  expect_lines 1 errors 'has shape \[10, 8\] but the model needs \[3, 8\]; model.new_head=true'
+  alone 0 "${start[@]}" model.new_head=true output.dir=tuned
+  alone 0 "${start[@]}" model.weights=null output.dir=fresh
+  alone 0 "${start[@]}" model.weights=first/checkpoint-4.safetensors model.new_head=true \
+    output.dir=from_checkpoint
+  cmp tuned/model.safetensors from_checkpoint/model.safetensors || fail "the two starts differ"
+  # A file ends with the head's weights and biases and then 16 running statistics, as floats.
+  cmp <(tail -c 64 tuned/model.safetensors) <(tail -c 64 first/model.safetensors) ||
+    fail "the statistics were not loaded"
+  cmp <(tail -c 172 tuned/model.safetensors | head -c 108) \
+    <(tail -c 172 fresh/model.safetensors | head -c 108) || fail "the head is not a fresh one"
+}
+
+a_resumed_job_may_differ_from_its_checkpoint() {
+  alone 0 train.resume=first train.steps=5
+  expect_lines 1 errors 'fp16 at O2, dynamic loss scale 65536$'
+  expect_lines 0 errors 'another global batch'
+  alone 0 train.resume=first train.steps=2 data.batch_per_rank=4
+  expect_lines 1 errors '^note: .*another global batch'
+  expect_lines 1 errors '^note: the checkpoint leaves no step'
+  expect_lines 1 output 'finished at step 4 of 4'
+  alone 2 train.resume=first optimizer.name=adamw
+  expect_lines 1 errors 'for the optimizer sgd, not adamw; .* set model.weights$'
+}
+
+keys_without_effect_get_one_note_each
+a_new_head_takes_the_place_of_one_for_other_classes
+a_resumed_job_may_differ_from_its_checkpoint

@@ -1,0 +1,82 @@
+/* Keys that the rest of the job leaves without effect, whatever device it runs on. They are notes
+ * and not errors, so that one override or variant can switch the optimizer, model or data. */
+#include "core/log.h"
+#include "trainer/run/job.h"
+
+void job_note_if_set(const Job *job, bool applies, const char *key, const char *reason) {
+    if (applies && config_is_changed(job->config, key)) {
+        log_note("%s has no effect %s", key, reason);
+    }
+}
+
+static void note_model(const Job *job) {
+    const ModelConfig *model = &job->config->model;
+    job_note_if_set(job, !zoo_reads_shortcut(model->name), "model.shortcut",
+                    "except on the CIFAR ResNets");
+    job_note_if_set(job, !zoo_reads_dropout(model->name), "model.dropout", "except on the VGGs");
+    job_note_if_set(job, !model->sync_bn, "model.sync_bn_ranks", "with model.sync_bn=false");
+    job_note_if_set(job, model->sync_bn && job->graph.running_count == 0, "model.sync_bn_ranks",
+                    "on a model without batch norm");
+    job_note_if_set(job, model->weights == NULL, "model.new_head", "without model.weights");
+}
+
+static void note_data(const Job *job) {
+    const DataConfig *data = &job->config->data;
+    const Dataset *dataset = &job->dataset;
+    if (job_augments(job, AUGMENT_RESIZED_CROP) && dataset->format != DATA_FOLDER) {
+        log_note("data.augment: resized_crop has no effect except on class folders");
+    }
+    job_note_if_set(job, !job_augments(job, AUGMENT_CROP), "data.crop_padding",
+                    "without crop in data.augment");
+    job_note_if_set(job, dataset->format == DATA_SYNTHETIC, "data.path",
+                    data->name.count == 1 ? "on synthetic data; set data.name to its format"
+                                          : "because no set of data.name was found there");
+    Label shape = shape_describe(&dataset->sample, dataset->spatial_axes);
+    bool agrees = data->shape.count == 1 + dataset->spatial_axes &&
+                  data->shape.values[0] == dataset->sample.channels;
+    for (int i = 1; agrees && i < data->shape.count; i++) {
+        agrees = data->shape.values[i] == dataset->sample.size[AXIS_COUNT - data->shape.count + i];
+    }
+    if (data->shape.count > 0 && !agrees) {
+        log_note("data.shape has no effect on %s, whose samples are %s",
+                 data_format_name(dataset->format), shape.characters);
+    }
+}
+
+static void note_optimizer(const Job *job) {
+    const OptimizerConfig *optimizer = &job->config->optimizer;
+    bool is_sgd = optimizer->name == OPTIMIZER_SGD;
+    bool has_milestones = optimizer->schedule == SCHEDULE_MULTISTEP;
+    job_note_if_set(job, !is_sgd, "optimizer.momentum", "with adamw; see optimizer.betas");
+    job_note_if_set(job, !is_sgd, "optimizer.nesterov", "with adamw");
+    job_note_if_set(job, is_sgd, "optimizer.betas", "with sgd");
+    job_note_if_set(job, is_sgd, "optimizer.eps", "with sgd");
+    job_note_if_set(job, !has_milestones, "optimizer.milestones",
+                    "unless the schedule is multistep");
+    job_note_if_set(job, !has_milestones, "optimizer.gamma", "unless the schedule is multistep");
+}
+
+static void note_amp(const Job *job) {
+    bool is_fixed = !job_scaler_rule(job).dynamic;
+    job_note_if_set(job, precision_storage(job->config->amp.precision) == NUMBER_FP32, "amp.level",
+                    "at a 32-bit precision");
+    job_note_if_set(job, is_fixed, "amp.initial_scale", "at a fixed loss scale");
+    job_note_if_set(job, is_fixed, "amp.min_scale", "at a fixed loss scale");
+    job_note_if_set(job, is_fixed, "amp.growth_interval", "at a fixed loss scale");
+}
+
+static void note_faults(const Job *job) {
+    const InjectConfig *inject = &job->config->inject;
+    job_note_if_set(job, inject->delay_ms == 0, "inject.phase", "without inject.delay_ms");
+    job_note_if_set(job,
+                    inject->delay_ms == 0 && inject->launch_us == 0 && inject->overflow_step == 0,
+                    "inject.rank", "without a fault to inject");
+}
+
+void job_print_notes(const Job *job) {
+    note_model(job);
+    note_data(job);
+    note_optimizer(job);
+    note_amp(job);
+    note_faults(job);
+}
