@@ -72,12 +72,16 @@ static void merge_winners(const Explanation *explanation, Role role, Effect reac
     }
 }
 
-static Probe combine_winners(const Explanation *explanation, Effect reach, bool with_defaults) {
+/* Which defaults a combination restores, beside those that gained. */
+typedef enum Defaults { DEFAULTS_NONE, DEFAULTS_HARMLESS, DEFAULTS_ALL } Defaults;
+
+static Probe combine_winners(const Explanation *explanation, Effect reach, Defaults defaults) {
     Probe probe = {0};
-    for (int i = 0; with_defaults && i < explanation->count; i++) {
+    for (int i = 0; defaults != DEFAULTS_NONE && i < explanation->count; i++) {
         const Measurement *single = &explanation->measurements[i];
         if (single->probe.role == ROLE_DEFAULT && single->probe.effect <= reach &&
-            single->outcome->summary != NULL && single->within_noise) {
+            single->outcome->summary != NULL && !gains(single) &&
+            (single->within_noise || defaults == DEFAULTS_ALL)) {
             merge(&probe, &single->probe);
         }
     }
@@ -123,22 +127,22 @@ static void offer_in_each_layout(const Explanation *explanation, Probe probe, Pr
     }
 }
 
-static void offer_each_precision(const Explanation *explanation, ProbeList *list) {
-    Probe wide = combine_winners(explanation, EFFECT_OTHER_ARITHMETIC, true);
+static void offer_each_precision(const Explanation *explanation, Defaults defaults,
+                                 ProbeList *list) {
+    Probe wide = combine_winners(explanation, EFFECT_OTHER_ARITHMETIC, defaults);
     Probe narrow = wide;
     merge_winners(explanation, ROLE_LEVEL, EFFECT_OTHER_ARITHMETIC, &narrow);
     offer_in_each_layout(explanation, narrow, list);
     for (int i = 0; i < explanation->count; i++) {
         const Measurement *single = &explanation->measurements[i];
         Role role = single->probe.role;
-        if ((role == ROLE_16_BITS || role == ROLE_32_BITS) && single->outcome->summary != NULL) {
-            Probe probe = role == ROLE_16_BITS ? narrow : wide;
+        bool is_precision = role == ROLE_16_BITS || role == ROLE_32_BITS || role == ROLE_LAYER;
+        if (is_precision && single->outcome->summary != NULL) {
+            Probe probe = role == ROLE_32_BITS ? wide : narrow;
             merge(&probe, &single->probe);
             offer_in_each_layout(explanation, probe, list);
         }
     }
-    merge_winners(explanation, ROLE_LAYER, EFFECT_OTHER_ARITHMETIC, &narrow);
-    offer_in_each_layout(explanation, narrow, list);
 }
 
 void explanation_list_combinations(const Explanation *explanation, ProbeList *list) {
@@ -152,12 +156,14 @@ void explanation_list_combinations(const Explanation *explanation, ProbeList *li
             }
         }
     }
-    Probe winners = combine_winners(explanation, EFFECT_SAME_ARITHMETIC, false);
+    Probe winners = combine_winners(explanation, EFFECT_SAME_ARITHMETIC, DEFAULTS_NONE);
     merge_winners(explanation, ROLE_LAYOUT, EFFECT_SAME_ARITHMETIC, &winners);
     offer(explanation, winners, list);
-    offer_in_each_layout(explanation, combine_winners(explanation, EFFECT_SAME_ARITHMETIC, true),
-                         list);
-    offer_each_precision(explanation, list);
+    for (Defaults defaults = DEFAULTS_HARMLESS; defaults <= DEFAULTS_ALL; defaults++) {
+        offer_in_each_layout(explanation,
+                             combine_winners(explanation, EFFECT_SAME_ARITHMETIC, defaults), list);
+        offer_each_precision(explanation, defaults, list);
+    }
 }
 
 static bool changes_less(const Probe *left, const Probe *right) {

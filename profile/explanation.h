@@ -13,12 +13,12 @@ typedef enum Effect { EFFECT_SAME_ARITHMETIC, EFFECT_OTHER_ARITHMETIC, EFFECT_DI
 /* How a change enters the combinations. */
 typedef enum Role {
     ROLE_PLAIN,   /* if it gained */
-    ROLE_DEFAULT, /* restores a default, whose gain another limit may hide: unless it lost */
+    ROLE_DEFAULT, /* restores a default, whose gain another limit may hide: even if it lost */
     ROLE_LAYOUT,  /* these three are crossed with each other, whatever they gained */
     ROLE_16_BITS,
     ROLE_32_BITS,
     ROLE_LEVEL, /* if it gained, and not with 32 bits */
-    ROLE_LAYER  /* if it gained, and only with the baseline's precision */
+    ROLE_LAYER  /* whatever it gained, in each layout, and only with the baseline's precision */
 } Role;
 
 /* A change to the config. Plain data, so that it can be broadcast. */
