@@ -78,9 +78,17 @@ static void append_choice(const char *label, const Measurement *choice, Text *te
 }
 
 static void append_verdict(const Explanation *explanation, Text *text) {
-    append_choice("Same arithmetic", explanation_recommend(explanation, EFFECT_SAME_ARITHMETIC),
-                  text);
-    append_choice("Fastest", explanation_recommend(explanation, EFFECT_OTHER_ARITHMETIC), text);
+    const Measurement *same = explanation_recommend(explanation, EFFECT_SAME_ARITHMETIC);
+    const Measurement *fastest = explanation_recommend(explanation, EFFECT_OTHER_ARITHMETIC);
+    if (same == fastest) {
+        append_choice("Same arithmetic and fastest", same, text);
+    } else if (same == NULL) { /* the page shows the first line largest */
+        append_choice("Fastest", fastest, text);
+        append_choice("Same arithmetic", same, text);
+    } else {
+        append_choice("Same arithmetic", same, text);
+        append_choice("Fastest", fastest, text);
+    }
 }
 
 Status explanation_write_text(const Explanation *explanation, Text *text) {
@@ -141,28 +149,42 @@ Status explanation_write_csv(const Explanation *explanation, Text *csv) {
     return text_check(csv);
 }
 
+static Status describe_row(const Measurement *measurement, Text *note, ReportVariant *row) {
+    const Outcome *outcome = measurement->outcome;
+    if (outcome->summary != NULL) {
+        text_append(note, "%s, %s: ", judge(measurement), effect_names[measurement->probe.effect]);
+    } else {
+        text_append(note, "%s: ", outcome->failure);
+    }
+    probe_append_overrides(&measurement->probe, note);
+    *row = (ReportVariant){measurement->probe.name, outcome->summary, text_string(note),
+                           measurement->baseline};
+    return text_check(note);
+}
+
 Status explanation_write_page(const Explanation *explanation, const char *title, const char *path) {
-    enum { MOST_ROWS = 1 + COUNT_OF(explanation->measurements) };
-    ReportVariant rows[MOST_ROWS] = {{.name = "baseline", .summary = explanation->baseline}};
-    Text texts[MOST_ROWS] = {0}; /* the verdict, then each row's note */
-    append_verdict(explanation, &texts[0]);
-    Status status = text_check(&texts[0]);
-    for (int i = 1; i <= explanation->count && status == STATUS_OK; i++) {
-        const Measurement *measurement = &explanation->measurements[i - 1];
-        const Outcome *outcome = measurement->outcome;
-        text_append(&texts[i], "%s: ",
-                    outcome->summary != NULL ? effect_names[measurement->probe.effect]
-                                             : outcome->failure);
-        probe_append_overrides(&measurement->probe, &texts[i]);
-        rows[i] = (ReportVariant){measurement->probe.name, outcome->summary, texts[i].characters};
-        status = text_check(&texts[i]);
+    enum { MOST_NOTES = COUNT_OF(explanation->measurements) };
+    ReportVariant rows[2 + MOST_NOTES] = {{.name = "baseline", .summary = explanation->baseline}};
+    Text notes[MOST_NOTES] = {0};
+    Text verdict = {0};
+    int count = 1;
+    append_verdict(explanation, &verdict);
+    Status status = text_check(&verdict);
+    for (int i = 0; i < explanation->count && status == STATUS_OK; i++) {
+        const Measurement *measurement = &explanation->measurements[i];
+        if (measurement->is_combination && count == 1 + i) {
+            rows[count++] = (ReportVariant){.name = "baseline, second round",
+                                            .summary = measurement->baseline,
+                                            .baseline = measurement->baseline};
+        }
+        status = describe_row(measurement, &notes[i], &rows[count++]);
     }
     if (status == STATUS_OK) {
-        status = report_write_variants(path, title, text_string(&texts[0]), rows,
-                                       1 + explanation->count);
+        status = report_write_variants(path, title, text_string(&verdict), rows, count);
     }
-    for (int i = 0; i < MOST_ROWS; i++) {
-        text_free(&texts[i]);
+    for (int i = 0; i < MOST_NOTES; i++) {
+        text_free(&notes[i]);
     }
+    text_free(&verdict);
     return status;
 }

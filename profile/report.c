@@ -70,9 +70,12 @@ Status report_write_variants(const char *path, const char *title, const char *ve
     json_t *list = json_array();
     for (int i = 0; i < count; i++) {
         const ReportVariant *variant = &variants[i];
-        list = json_with_item(list, json_pack("{so so so}", "name", json_from_text(variant->name),
-                                              "note", json_from_text(variant->note), "run",
-                                              write_brief(variant->summary)));
+        json_t *against =
+            variant->baseline != NULL ? json_real(variant->baseline->samples_per_s) : NULL;
+        list = json_with_item(
+            list, json_pack("{so so* so so}", "name", json_from_text(variant->name),
+                            "baseline_samples_per_s", against, "note",
+                            json_from_text(variant->note), "run", write_brief(variant->summary)));
     }
     return write_page(path,
                       json_pack("{ss so so so}", "kind", "variants", "title", json_from_text(title),

@@ -10,13 +10,14 @@
 /* One row of a sweep or of an explanation. */
 typedef struct ReportVariant {
     const char *name;
-    const Summary *summary; /* NULL if it did not run */
-    const char *note;       /* or NULL: its overrides, why it did not run, what it changes */
+    const Summary *summary;  /* NULL if it did not run */
+    const char *note;        /* or NULL: its overrides, why it did not run, what it changes */
+    const Summary *baseline; /* that it took turns with; NULL for the first variant that ran */
 } ReportVariant;
 
 Status report_write_run(const char *path, const Summary *summary);
 Status report_write_comparison(const char *path, const Comparison *comparison);
-/* The first variant that ran is the baseline. The verdict may have several lines. */
+/* The verdict may have several lines. */
 Status report_write_variants(const char *path, const char *title, const char *verdict,
                              const ReportVariant *variants, int count);
 /* From the contents of a scaling.json. */

@@ -82,7 +82,8 @@ function makeScale(axis, from, to) {
 function plot(horizontal, vertical, draw, height = 190) {
   const image = svg("svg", { height, role: "img", "aria-label": `${vertical.label} by ${horizontal.label}` });
   const box = html("div", {}, image);
-  const name = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 7 });
+  const name = (value) => value.toLocaleString("en-US",
+    value >= 1e6 ? { notation: "compact", maximumSignificantDigits: 4 } : { maximumSignificantDigits: 7 });
   new ResizeObserver(() => {
     const right = box.clientWidth - 12;
     const x = makeScale(horizontal, 52, right);

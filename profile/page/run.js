@@ -5,16 +5,27 @@ function describeRun({ facts }) {
     `${facts.ranks[0].device_name || facts.device} · batch ${count(facts.batch_per_rank)} a rank, ${count(facts.global_batch)} in all`;
 }
 
-// What a reader must know before trusting the figures. `owner` tells several runs apart.
-function caveats(run, owner = "") {
+// What a reader must know before trusting the figures, as [label, text] pairs.
+function listCaveats(run) {
   const where = `at step ${count(run.steps)} of ${count(run.facts.total_steps)}`;
-  const say = (label, text) => notice(label, owner ? `${owner}: ${text}` : text);
   return [
-    run.facts.injected && say("Injected.", run.facts.injected),
-    run.status === "running" && say("Unfinished.", `The run died or is still going, ${where}.`),
-    !["running", "finished"].includes(run.status) && say("Unfinished.", `The run ${run.status} ${where}${run.reason ? `: ${run.reason}` : ""}.`),
-    run.includes_warmup && say("Warm-up only.", "No later steps ran, so these times can mislead."),
-    run.host_is_estimate && say("Estimate.", "The host phase is what each phase took beyond a replay of its work.")];
+    run.facts.injected && ["Injected.", run.facts.injected],
+    run.status === "running" && ["Unfinished.", `The run died or is still going, ${where}.`],
+    !["running", "finished"].includes(run.status) && ["Unfinished.", `The run ${run.status} ${where}${run.reason ? `: ${run.reason}` : ""}.`],
+    run.includes_warmup && ["Warm-up only.", "No later steps ran, so these times can mislead."],
+    run.host_is_estimate && ["Estimate.", "The host phase is what each phase took beyond a replay of its work."]].filter(Boolean);
+}
+
+// From {name, run} entries. Each caveat appears once, and names its runs unless it holds for all.
+function caveats(entries) {
+  const groups = new Map();
+  for (const { name, run } of entries) {
+    for (const [label, text] of listCaveats(run)) {
+      groups.set(text, { label, text, names: [...(groups.get(text)?.names ?? []), name] });
+    }
+  }
+  return [...groups.values()].map(({ label, text, names }) =>
+    notice(label, names.length === entries.length ? text : `${text} (${names.join("; ")})`));
 }
 
 function findingCards(run) {
@@ -121,7 +132,7 @@ function surroundingsSection({ facts, warmup }) {
 }
 
 function runPage({ run }) {
-  return [heading(run.facts.name, describeRun(run)), caveats(run), findingCards(run), keyFigures(run),
+  return [heading(run.facts.name, describeRun(run)), caveats([{ run }]), findingCards(run), keyFigures(run),
     run.measured_steps > 0 && [rankSection(run), timelineSection(run), historySection(run),
       layerSection(run), communicationSection(run), trainingSection(run)],
     surroundingsSection(run)];

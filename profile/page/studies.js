@@ -19,7 +19,7 @@ function comparisonPage({ comparison, runs }) {
   const entries = ["first", "second"].map((place, i) => ({ name: `${runs[i].facts.name} (${place})`, run: runs[i] }));
   const differences = comparison.differences;
   return [heading("Two runs compared", entries.map(({ name, run }) => [`${name} · ${describeRun(run)}`, html("br", {})])),
-    entries.map(({ name, run }) => caveats(run, name)), verdict("", comparison.verdict), runBars(entries),
+    caveats(entries), verdict("", comparison.verdict), runBars(entries),
     section("What differs", differences.length === 0 ? soft("Settings and surroundings are the same.")
       : table([["key", (row) => row.key], ["first", (row) => row.before], ["second", (row) => row.after],
         ["kind", (row) => (row.is_setting ? "setting" : "surrounding")]], differences)),
@@ -31,17 +31,18 @@ function comparisonPage({ comparison, runs }) {
 function variantsPage({ title, verdict: [lead, ...lines], variants }) {
   const ran = variants.filter(({ run }) => run?.measured_steps > 0);
   const baseline = ran[0]?.run;
-  const faults = new Set(ran.map(({ run }) => run.facts.injected));
-  const sharedFault = faults.size === 1 && baseline.facts.injected;
-  const withoutSharedFault = (run) => (sharedFault ? { ...run, facts: { ...run.facts, injected: null } } : run);
-  return [heading(title, baseline && describeRun(baseline)), sharedFault && notice("Injected.", sharedFault),
+  const isExplanation = variants.some((variant) => variant.baseline_samples_per_s);
+  const speed = ({ run, baseline_samples_per_s: against }) => run && run.samples_per_s / (against ?? baseline?.samples_per_s);
+  return [heading(title, baseline && describeRun(baseline)),
     lead && verdict("", lead, lines.map((line) => html("p", { class: "line" }, line))),
-    ran.map(({ name, run }) => caveats(withoutSharedFault(run), name)), baseline && runBars(ran),
-    section("Variants", baseline && soft(`Speed is samples/s against ${ran[0].name}. Click a column to sort by it.`),
+    caveats(ran), baseline && runBars(ran),
+    section("Variants", baseline && soft(`Speed is samples/s against ${isExplanation ? "the baseline that it took turns with" : ran[0].name}. Click a column to sort by it.`),
       table([["variant", ({ name }) => name], ["step, ms", ({ run }) => run?.step_ms, figure],
         ["noise, ms", ({ run }) => run?.overall.step_ms.noise, figure], ["samples/s", ({ run }) => run?.samples_per_s, count],
-        ["speed", ({ run }) => run && run.samples_per_s / baseline?.samples_per_s, ratio], ["loss", ({ run }) => run?.train_loss, figure],
-        ["first finding", ({ run }) => (run ? run.findings[0]?.cause ?? "" : "did not run")], ["note", ({ note }) => note ?? ""]], variants))];
+        ["speed", speed, ratio], !isExplanation && ["loss", ({ run }) => run?.train_loss, figure],
+        ["first finding", ({ run }) => (run ? run.findings[0]?.cause ?? "" : "did not run")], ["note", ({ note }) => note ?? ""]], variants)),
+    (isExplanation ? ran.slice(0, 1) : ran).filter(({ run }) => run.findings.length > 0)
+      .map(({ name, run }) => section(`Findings of ${name}`, findingCards(run)))];
 }
 
 const SCALING_LOSSES = { compute: "backward", allreduce: "allreduce", syncbn: "syncbn", wait: "wait", other: "host" };
@@ -86,6 +87,11 @@ function scalingLosses(runs) {
     legend(parts), lanes(rows, stackEnd(rows), "%"));
 }
 
+function describeLinks({ within, between, ranks_per_node: ranks }) {
+  const link = (cost) => `${figure(cost.latency_us)} µs a hop and ${figure(cost.gigabytes_per_s)} GB/s`;
+  return soft(`${plural(ranks, "rank")} a node. Within a node ${link(within)}; between nodes ${link(between)}.`);
+}
+
 function scalingPage({ study }) {
   const { runs, projection } = study;
   const column = (title, key, format) => [title, (row) => row[key], format];
@@ -97,7 +103,7 @@ function scalingPage({ study }) {
     runs.length > 0 && [scalingCurves(runs, projection?.points ?? []), scalingLosses(runs)],
     section("Measured", table([...shared, column("spread, ms", "step_spread_ms", figure), column("global batch", "global_batch", count),
       ["hardware", (run) => (run.shares_hardware ? "shared" : "own")], column("first finding", "finding")], runs)),
-    projection && section("Projected", notice("Projected, not measured.", projection.basis),
+    projection && section("Projected", notice("Projected, not measured.", projection.basis), projection.network && describeLinks(projection.network),
       table([...shared, column("exposed all-reduce, ms", "allreduce_ms", figure), column("syncbn, ms", "syncbn_ms", figure),
         column("best bucket, MiB", "best_bucket_mib", figure), column("step with it, ms", "best_step_ms", figure)], projection.points))];
 }

@@ -135,6 +135,27 @@ static void a_default_whose_gain_another_limit_hid_is_found(void **state) {
     assert_string_equal(recommend(bench, EFFECT_SAME_ARITHMETIC), "kernels=auto graph=on");
 }
 
+static void a_default_that_gains_only_in_the_other_layout_is_found(void **state) {
+    Bench *bench = *state;
+    try_single(bench, "layout=last", EFFECT_SAME_ARITHMETIC, ROLE_LAYOUT, 8);
+    try_single(bench, "kernels=auto", EFFECT_SAME_ARITHMETIC, ROLE_DEFAULT, 10.6);
+    try_combinations(bench, "kernels=auto layout=last", 3.5, 8);
+    text_free(&bench->text);
+    assert_ok(explanation_write_text(&bench->explanation, &bench->text));
+    assert_contains(text_string(&bench->text),
+                    "\nSame arithmetic and fastest: 3.500 ms a step against 10.000, 2.86 times as "
+                    "fast, with\n  kernels=auto layout=last\n");
+    assert_null(strstr(text_string(&bench->text), "Fastest"));
+}
+
+static void a_layer_whose_gain_the_host_hid_is_found(void **state) {
+    Bench *bench = *state;
+    try_single(bench, "graph=on", EFFECT_SAME_ARITHMETIC, ROLE_DEFAULT, 6);
+    try_single(bench, "conv1=fp32", EFFECT_OTHER_ARITHMETIC, ROLE_LAYER, 10.3);
+    try_combinations(bench, "graph=on conv1=fp32", 3, 6);
+    assert_string_equal(recommend(bench, EFFECT_OTHER_ARITHMETIC), "graph=on conv1=fp32");
+}
+
 static void within_the_noise_the_smallest_change_is_recommended(void **state) {
     Bench *bench = *state;
     try_single(bench, "graph=on", EFFECT_SAME_ARITHMETIC, ROLE_DEFAULT, 6);
@@ -183,6 +204,8 @@ int main(void) {
         WITH_BENCH(winners_are_combined_apart_by_their_effect),
         WITH_BENCH(a_layout_and_a_precision_that_gain_only_together_are_found),
         WITH_BENCH(a_default_whose_gain_another_limit_hid_is_found),
+        WITH_BENCH(a_default_that_gains_only_in_the_other_layout_is_found),
+        WITH_BENCH(a_layer_whose_gain_the_host_hid_is_found),
         WITH_BENCH(within_the_noise_the_smallest_change_is_recommended),
         WITH_BENCH(a_gain_that_does_not_repeat_is_not_recommended),
         WITH_BENCH(overrides_are_quoted_for_a_shell),

@@ -43,7 +43,10 @@ static void a_comparison_and_variants_are_written(void **state) {
     assert_ok(comparison_make(summary, summary, &comparison));
     assert_ok(report_write_comparison(name_page("comparison").characters, &comparison));
     comparison_free(&comparison);
-    const ReportVariant variants[] = {{"refused", NULL, MARKUP}, {MARKUP, summary, NULL}};
+    const ReportVariant variants[] = {
+        {"refused", NULL, MARKUP, NULL},
+        {MARKUP, summary, NULL, NULL},
+        {"twice", summary, NULL, &(Summary){.samples_per_s = summary->samples_per_s / 2}}};
     assert_ok(report_write_variants(name_page("variants").characters, MARKUP,
                                     "First line\nSecond line", variants, COUNT_OF(variants)));
 }

@@ -26,5 +26,5 @@ check() {
 check run 'Rank 85 on' 'Injected.' 'of typical length' 'aria-sort="descending"' 'loss scale'
 check empty 'No training steps were timed.'
 check comparison 'less than the noise' 'The change by phase'
-check variants 'Second line' 'did not run'
+check variants 'Second line' 'did not run' '>1.00×<' '>2.00×<' 'Findings of &lt;/script'
 check scaling '80% efficiency' 'Projected, not measured.'

@@ -98,8 +98,9 @@ static Status write_page(Sweep *sweep, const Outcome *outcomes) {
     TRY(ARENA_ALLOCATE(&sweep->arena, rows, sweep->trial_count));
     for (int i = 0; i < sweep->trial_count; i++) {
         const Outcome *outcome = &outcomes[i];
-        rows[i] = (ReportVariant){outcome->name, outcome->summary,
-                                  outcome->summary == NULL ? outcome->failure : NULL};
+        rows[i] = (ReportVariant){.name = outcome->name,
+                                  .summary = outcome->summary,
+                                  .note = outcome->summary == NULL ? outcome->failure : NULL};
     }
     outcomes_judge(outcomes, sweep->trial_count, verdict, sizeof verdict);
     TRY(files_format_path(path, "%s/%s", sweep->folder.path, REPORT_FILE));
