@@ -158,8 +158,13 @@ static void check_optimizer(Diagnosis *diagnosis) {
              text_count(diagnosis->facts->parameters).characters, optimizer_ms,
              diagnosis->common_ms[PHASE_FORWARD] + diagnosis->common_ms[PHASE_BACKWARD]);
     TEXT_SET(finding.next_step,
-             "Spread it over more samples with data.batch_per_rank or train.accumulate. "
-             "amp.level=O2 and amp.overflow_check=device make the fewest passes over the weights.");
+             "Spread it over more samples with data.batch_per_rank or train.accumulate.%s%s",
+             diagnosis->facts->host_syncs_per_step > 0
+                 ? " amp.overflow_check=device checks them without the host."
+                 : "",
+             precision_storage(diagnosis->facts->precision) != NUMBER_FP32
+                 ? " If amp.level is O1, O2 moves fewer bytes."
+                 : "");
     findings_add(diagnosis, &finding);
 }
 

@@ -14,6 +14,7 @@ enum { FEWEST_STEPS = 5 };
 static const double least_share = 0.05;    /* of the step, for a steady lag in one phase */
 static const double least_sporadic = 0.10; /* for a lag in a minority of the steps */
 static const double least_input = 0.10;    /* when all ranks wait for data */
+static const double one_phase_share = 0.9; /* of a lag, to be told as that phase's alone */
 static const double least_errors = 3.5;
 static const double least_core_wait = 0.15; /* beyond the other ranks' share */
 /* How much longer vector code can take while its core's other hardware thread is busy. Taking turns
@@ -96,13 +97,19 @@ static void advise_on_device(const Diagnosis *diagnosis, Finding *finding) {
     }
 }
 
-static void advise_on_input(const Diagnosis *diagnosis, Finding *finding) {
+static void advise_on_input(const Diagnosis *diagnosis, const RankSummary *figures,
+                            Finding *finding) {
+    const char *advice = "The data is already in memory, so look at data.augment and at what else "
+                         "runs on that machine.";
+    if (diagnosis->facts->streams_data) {
+        advice = figures->loader_wait_ms.mean >= figures->phase_ms[PHASE_DATA].mean / 2
+                     ? "Raise data.workers and give each rank that many cores, move the data to a "
+                       "local disk, or set data.resident=true if it fits."
+                     : "The loader keeps up; the time goes to copying and preparing the batch. Set "
+                       "data.resident=true if it fits, and look at data.augment.";
+    }
     TEXT_SET(finding->next_step, "%s data.name=synthetic shows the step without the pipeline.",
-             diagnosis->facts->streams_data
-                 ? "Raise data.workers and give each rank that many cores, move the data to a "
-                   "local disk, or set data.resident=true if it fits."
-                 : "The data is already in memory, so look at data.augment and at what else runs "
-                   "on that machine.");
+             advice);
 }
 
 static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double cost_ms,
@@ -131,7 +138,7 @@ static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double co
                     100 * diagnosis->facts->ranks[rank].core_wait_share);
     }
     if (phase == PHASE_DATA) {
-        advise_on_input(diagnosis, &finding);
+        advise_on_input(diagnosis, figures, &finding);
     } else {
         advise_on_device(diagnosis, &finding);
     }
@@ -177,8 +184,9 @@ static bool check_whole_rank(Diagnosis *diagnosis, int rank) {
         add_slow_core(diagnosis, rank, slowness);
         return false;
     }
+    bool is_one_phase = fmax(forward_ms, backward_ms) >= one_phase_share * cost_ms;
     add_late_rank(diagnosis, rank, forward_ms > backward_ms ? PHASE_FORWARD : PHASE_BACKWARD,
-                  cost_ms, " in all its compute, most of all");
+                  cost_ms, is_one_phase ? "" : " in all its compute, most of all");
     return true;
 }
 
@@ -247,7 +255,7 @@ static void check_common_input(Diagnosis *diagnosis) {
              "%.3f ms a step for the loader.",
              overall->phase_ms[PHASE_DATA].mean, overall->phase_ms[PHASE_DATA].median,
              overall->phase_ms[PHASE_DATA].tail, overall->loader_wait_ms.mean);
-    advise_on_input(diagnosis, &finding);
+    advise_on_input(diagnosis, &diagnosis->summary->overall, &finding);
     findings_add(diagnosis, &finding);
 }
 

@@ -26,7 +26,7 @@ for phase in forward backward; do
     "output.dir=$phase" >trained
   rm "$phase/report.html"
   "$amptrain" report "$phase" >reported
-  expect "slower than the others in $phase" reported
+  expect "Its $phase phase takes" reported
   expect '"kind":"run"' "$phase/report.html"
 done
 

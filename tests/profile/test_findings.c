@@ -97,6 +97,19 @@ static void a_phase_that_is_long_on_all_ranks_is_named_without_a_rank(void **sta
     }
 }
 
+static void more_workers_are_advised_only_if_the_loader_is_late(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(1);
+    job->facts.streams_data = true;
+    job->ranks[0].ms[AT_DATA] = 8;
+    assert_contains(expect_first(simulation_run(job, 20), CAUSE_INPUT, 8)->next_step,
+                    "The loader keeps up");
+    job->ranks[0].ms[AT_DATA] = 0.1;
+    job->ranks[0].idle_ms = job->ranks[0].record.loader_wait_ms = 8;
+    assert_contains(expect_first(simulation_run(job, 20), CAUSE_INPUT, 8)->next_step,
+                    "Raise data.workers");
+}
+
 static void an_idle_device_is_blamed_on_launches_or_on_waits(void **state) {
     (void)state;
     Simulation *job = simulation_reset(1);
@@ -237,6 +250,14 @@ static void a_rival_process_is_told_from_a_shared_physical_core(void **state) {
     expect_first(simulation_run(job, 20), CAUSE_STRAGGLER, 4.5);
 }
 
+static void a_lag_that_is_nearly_all_in_one_phase_is_told_as_that(void **state) {
+    (void)state;
+    Simulation *job = make_uneven_job(0.01, 0.33);
+    assert_contains(simulation_run(job, 20)->findings[0].text, "others in all its compute");
+    job->ranks[1].ms[AT_CONV_BACK] += 60;
+    assert_contains(simulation_run(job, 20)->findings[0].text, "others in backward.");
+}
+
 static void a_delay_on_a_slow_core_keeps_its_own_phase_and_cost(void **state) {
     (void)state;
     Simulation *job = make_uneven_job(0.01, 0.01);
@@ -284,6 +305,8 @@ int main(void) {
         cmocka_unit_test(a_rank_that_is_slow_throughout_is_named_once),
         cmocka_unit_test(a_rank_that_often_stalls_is_named_and_one_stall_is_not),
         cmocka_unit_test(a_phase_that_is_long_on_all_ranks_is_named_without_a_rank),
+        cmocka_unit_test(more_workers_are_advised_only_if_the_loader_is_late),
+        cmocka_unit_test(a_lag_that_is_nearly_all_in_one_phase_is_told_as_that),
         cmocka_unit_test(an_idle_device_is_blamed_on_launches_or_on_waits),
         cmocka_unit_test(layers_are_judged_against_the_measured_ceilings),
         cmocka_unit_test(tensor_cores_are_missed_only_on_a_card_that_has_them),
