@@ -5,18 +5,21 @@
 #include "profile/trace.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <string.h>
 
 #include "core/files.h"
 #include "core/memory.h"
 #include "profile/json.h"
 
 /* Slices on one track must nest, so buckets in flight together take further tracks. */
-enum { TRACK_STEPS = 1, TRACK_IDLE, TRACK_COMPUTE, TRACK_COMM, COMM_TRACKS = 64 };
+enum { TRACK_STEPS = 1, TRACK_IDLE, TRACK_COMPUTE, TRACK_COMM };
 
 struct Trace {
     const Attribution *attribution;
     Text *ranks; /* each rank's events, every one after a comma */
     TimelineEvent *events;
+    double *free_from_ms; /* for each all-reduce track; there are no more than events */
     int64_t zero_ns;
     int64_t correlation;
     int steps;
@@ -27,6 +30,7 @@ Status trace_create(const Attribution *attribution, Trace **trace) {
     TRY(ALLOCATE(*trace, 1));
     (*trace)->attribution = attribution;
     TRY(ALLOCATE((*trace)->ranks, attribution->facts->world_size));
+    TRY(ALLOCATE((*trace)->free_from_ms, attribution_bound_events(attribution->facts)));
     return ALLOCATE((*trace)->events, attribution_bound_events(attribution->facts));
 }
 
@@ -40,6 +44,7 @@ void trace_free(Trace *trace) {
     }
     free(trace->ranks);
     free(trace->events);
+    free(trace->free_from_ms);
     free(trace);
 }
 
@@ -65,13 +70,15 @@ static Label name_event(const RunFacts *facts, const TimelineEvent *event) {
     return name;
 }
 
-/* Leaves the event open for its arguments. */
+/* Leaves the event open for its arguments. Rounding the ends keeps neighbours from overlapping. */
 static Status begin_slice(Text *text, const char *category, const char *name, int track,
                           const TimelineEvent *event) {
+    double begin_ns = round(event->begin_ms * 1e6);
+    double end_ns = round((event->begin_ms + event->duration_ms) * 1e6);
     text_append(text, ",\n{\"ph\": \"X\", \"cat\": \"%s\", \"name\": ", category);
     TRY(json_write_compact(json_from_text(name), text));
     text_append(text, ", \"pid\": %d, \"tid\": %d, \"ts\": %.3f, \"dur\": %.3f, \"args\": {",
-                event->rank, track, event->begin_ms * 1000, event->duration_ms * 1000);
+                event->rank, track, begin_ns / 1000, (end_ns - begin_ns) / 1000);
     return STATUS_OK;
 }
 
@@ -87,12 +94,12 @@ static Status add_kernel(Trace *trace, const TimelineEvent *event, const char *n
     return STATUS_OK;
 }
 
-static int choose_comm_track(Trace *trace, const TimelineEvent *event, double *free_from_ms) {
+static int choose_comm_track(Trace *trace, const TimelineEvent *event) {
     int track = 0;
-    while (track < COMM_TRACKS - 1 && free_from_ms[track] > event->begin_ms + 5e-7) {
+    while (track < trace->comm_tracks && trace->free_from_ms[track] > event->begin_ms + 5e-7) {
         track++;
     }
-    free_from_ms[track] = event->begin_ms + event->duration_ms;
+    trace->free_from_ms[track] = event->begin_ms + event->duration_ms;
     trace->comm_tracks = MAXIMUM(trace->comm_tracks, track + 1);
     return TRACK_COMM + track;
 }
@@ -114,12 +121,12 @@ static Status add_marker(Trace *trace, int rank, int count) {
 
 static Status add_rank(Trace *trace, int rank) {
     int count = attribution_list_events(trace->attribution, rank, trace->zero_ns, trace->events);
-    double free_from_ms[COMM_TRACKS] = {0};
+    memset(trace->free_from_ms, 0, (size_t)trace->comm_tracks * sizeof(double));
     TRY(add_marker(trace, rank, count));
     for (const TimelineEvent *event = trace->events; event < trace->events + count; event++) {
         Label name = name_event(trace->attribution->facts, event);
         if (event->lane == LANE_COMM) {
-            int track = choose_comm_track(trace, event, free_from_ms);
+            int track = choose_comm_track(trace, event);
             TRY(add_kernel(trace, event, name.characters, track));
         } else if (event->phase == PHASE_ALLREDUCE || event->phase >= PHASE_WAIT) {
             TRY(begin_slice(&trace->ranks[rank], "blocked", name.characters, TRACK_IDLE, event));

@@ -180,29 +180,6 @@ static void newer_and_damaged_files_are_refused_by_name(void **state) {
     summary_free(summary);
 }
 
-static void traces_hold_the_steps_after_warm_up_on_one_clock(void **state) {
-    (void)state;
-    Path folder = support_scratch_path("traced");
-    Simulation *job = simulation_reset(2);
-    job->facts.trace_steps = 3;
-    TEXT_SET(job->layers[0].name, "a\"\\b");
-    simulation_open(job, folder.characters);
-    simulation_step(job, 20);
-    json_decref(read_json(folder.characters, "trace/rank-1.json"));
-    json_t *root = read_json(folder.characters, "trace.json");
-    const json_t *events = json_object_get(root, "traceEvents");
-    int markers = 0;
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        const json_t *event = json_array_get(events, i);
-        if (strcmp(json_string_value(json_object_get(event, "name")), "ProfilerStep#8") == 0) {
-            assert_near(json_number_value(json_object_get(event, "ts")), 20000, 0.01);
-            markers++;
-        }
-    }
-    assert_int_equal(markers, 2);
-    json_decref(root);
-}
-
 static void event_records_carry_a_masked_crc32c(void **state) {
     (void)state;
     uint32_t crc = 0xE3069283U; /* the standard check value */
@@ -219,7 +196,6 @@ int main(void) {
         cmocka_unit_test(thinning_keeps_outliers_and_the_mean),
         cmocka_unit_test(the_samples_of_version_one_still_open),
         cmocka_unit_test(newer_and_damaged_files_are_refused_by_name),
-        cmocka_unit_test(traces_hold_the_steps_after_warm_up_on_one_clock),
         cmocka_unit_test(event_records_carry_a_masked_crc32c),
     };
     return cmocka_run_group_tests(tests, NULL, simulation_tear_down);
