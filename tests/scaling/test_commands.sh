@@ -14,7 +14,7 @@ holds weak/ranks-3-repeat-2/summary.json '.world_size == 3 and .steps == 6'
 
 # A strong study leaves out a size that does not divide the batch. A late rank shows as waiting.
 expect 0 "left out: at 2 ranks" "${launch[@]}" scale tiny.yml --strong --repeats 1 output.dir=strong \
-    data.global_batch=9 inject.rank=2 inject.delay_ms=60 --within 1,10 --between 5,1
+    data.global_batch=9 inject.rank=2 inject.delay_ms=300 --within 1,10 --between 5,1
 holds strong/scaling.json '.mode == "strong" and [.runs[].batch_per_rank] == [9, 3] and .injected != ""'
 holds strong/scaling.json '.runs[1].loss.wait > 0.1 and .projection.network.source == "given"'
 
