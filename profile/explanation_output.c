@@ -65,7 +65,7 @@ static void append_tables(const Explanation *explanation, Text *text) {
 
 static void append_choice(const char *label, const Measurement *choice, Text *text) {
     if (choice == NULL) {
-        text_append(text, "%s: no change gained more than the noise.\n", label);
+        text_append(text, "%s: no usable change gained more than the noise.\n", label);
         return;
     }
     double step_ms = choice->outcome->summary->overall.step_ms.mean;
@@ -77,7 +77,20 @@ static void append_choice(const char *label, const Measurement *choice, Text *te
     text_append(text, "\n");
 }
 
+/* What a diagnostic change gained proves a cause, even if no setting cures it. */
+static void append_proofs(const Explanation *explanation, Text *text) {
+    for (int i = 0; i < explanation->count; i++) {
+        const Measurement *proof = &explanation->measurements[i];
+        if (proof->probe.effect == EFFECT_DIAGNOSTIC && !proof->within_noise &&
+            proof->gain_ms > 0) {
+            text_append(text, "Cause shown: with %s the step is %.3f ms (%.0f%%) shorter.\n",
+                        proof->probe.name, proof->gain_ms, 100 * proof->gain_share);
+        }
+    }
+}
+
 static void append_verdict(const Explanation *explanation, Text *text) {
+    append_proofs(explanation, text);
     const Measurement *same = explanation_recommend(explanation, EFFECT_SAME_ARITHMETIC);
     const Measurement *fastest = explanation_recommend(explanation, EFFECT_OTHER_ARITHMETIC);
     if (same == fastest) {

@@ -110,6 +110,7 @@ static void winners_are_combined_apart_by_their_effect(void **state) {
     text_free(&bench->text);
     assert_ok(explanation_write_text(&bench->explanation, &bench->text));
     assert_contains(text_string(&bench->text),
+                    "Cause shown: with comm=off the step is 8.000 ms (80%) shorter.\n"
                     "Same arithmetic: 5.000 ms a step against 10.000, 2.00 times as fast, with\n"
                     "  graph=on bucket=1\n"
                     "Fastest: 4.000 ms a step against 10.000, 2.50 times as fast (check the "
