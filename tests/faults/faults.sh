@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Plants faults in real jobs and checks how they end. The cases run side by side, since most wait.
+# Plants faults in real jobs and checks how they end. A few cases run side by side, since most wait.
 # usage: faults.sh AMPTRAIN MPIEXEC SHIM DEVICE CASE[,CASE...] [key=value ...]
 # shellcheck disable=SC2317  # the cases are called by name
 set -u
@@ -10,6 +10,7 @@ config=$(realpath "$(dirname "$0")/tiny.yml")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 timeout_s=3
+most_at_once=3
 host=$(uname -n)
 
 fail() {
@@ -92,6 +93,10 @@ if [[ $device == cuda ]] && ! nvidia-smi -L >/dev/null 2>&1; then
 fi
 result=0 runners=()
 for name in "${cases[@]}"; do
+    # With more at once, a healthy rank could wait for a core until the short timeout trips.
+    while (($(jobs -rp | wc -l) >= most_at_once)); do
+        sleep 0.1
+    done
     (mkdir "$scratch/$name" && cd "$scratch/$name" && "$name" && echo "ok $name") &
     runners+=($!)
 done
