@@ -120,7 +120,8 @@ template <typename Pass> struct StreamedSweeper {
         }
     }
 
-    /* Registers cannot be indexed, so the band to finish is always the first. */
+    /* Registers cannot be indexed, so the band to finish is always the first. Element by element,
+     * because nvcc 13.0 moves only half of each band with memcpy(). */
     DEVICE_INLINE void move_bands_up() {
         constexpr int SQUARE_SUMS = Product::ACROSS * 8;
 #pragma unroll
