@@ -30,8 +30,12 @@ static Tensor add_values(Case *test, Shape shape, const double *values) {
     return tensor;
 }
 
-static void assert_values(Tensor tensor, const double *expected) {
-    for (int64_t i = 0; i < shape_elements(&tensor.shape); i++) {
+#define assert_values(tensor, ...)                                                                 \
+    check_values(tensor, __VA_ARGS__, sizeof(__VA_ARGS__) / sizeof(double))
+
+static void check_values(Tensor tensor, const double *expected, size_t count) {
+    assert_int_equal(shape_elements(&tensor.shape), count);
+    for (size_t i = 0; i < count; i++) {
         assert_near(values_of(tensor)[i], expected[i], 1e-6);
     }
 }

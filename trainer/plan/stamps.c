@@ -103,6 +103,9 @@ static void connect_ring(Program *program) {
 }
 
 Status plan_add_stamps(Program *program, TimingDetail detail, bool streams_data) {
+    if (program->instructions.count < 1) {
+        return FAILURE("a program must be planned before it is stamped");
+    }
     if (detail != TIMING_OFF) {
         Stamper stamper = {program, {0}, detail, streams_data, -1};
         Status status = stamp_instructions(&stamper);

@@ -10,7 +10,7 @@ typedef struct Collector Collector;
 
 /* `recorder` is rank 0's, and NULL elsewhere. */
 Status collector_open(const Group *group, Recorder *recorder, int stamp_count, int batch_steps,
-                      Collector **collector);
+                      Collector **opened);
 /* On rank 0, from any thread: marks the records so far as those of a failed run. */
 void collector_abandon(Collector *collector, const char *reason);
 void collector_close(Collector *collector); /* accepts NULL */

@@ -48,7 +48,7 @@ typedef struct Run {
 
 /* Plans, tunes and loads the weights, or the checkpoint that rank 0 names (else NULL). The config
  * and the group must outlive the run. Close the run even after an error. */
-Status run_open(const Config *config, const Group *group, const char *checkpoint, Run **run);
+Status run_open(const Config *config, const Group *group, const char *checkpoint, Run **opened);
 /* `status` is how the run ended. After an error that only this rank knows, its peers are still in
  * collectives and tearing down would hang, so nothing is freed: the caller must end the job. */
 void run_close(Run *run, Status status);
