@@ -114,6 +114,19 @@ static void a_tilde_is_the_home_folder(void **state) {
     config_free(&config);
 }
 
+static void a_path_that_is_not_utf8_survives_the_resolved_config(void **state) {
+    (void)state;
+#define ODD_PATH "/caf\xE9/\xC3\xA9\xC0\xAF\xED\xA0\x80\xF0\x9F"
+    Config config = helpers_parse(MODEL, OVERRIDES("data.path=" ODD_PATH));
+    Text yaml = {0};
+    assert_ok(config_write_yaml(&config, &yaml));
+    Config again = helpers_parse(text_string(&yaml), NO_OVERRIDES);
+    assert_string_equal(again.data.path, ODD_PATH);
+    config_free(&again);
+    text_free(&yaml);
+    config_free(&config);
+}
+
 static void a_locale_with_a_decimal_comma_changes_nothing(void **state) {
     (void)state;
     assert_int_equal(setenv("LOCPATH", LOCALE_FOLDER, 1), 0);
@@ -134,6 +147,7 @@ int main(void) {
         cmocka_unit_test(anchors_merge_keys_dotted_keys_and_json_are_read),
         cmocka_unit_test(lists_without_spaces_are_not_taken_for_decimal_commas),
         cmocka_unit_test(a_tilde_is_the_home_folder),
+        cmocka_unit_test(a_path_that_is_not_utf8_survives_the_resolved_config),
         cmocka_unit_test(a_locale_with_a_decimal_comma_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,10 +3,16 @@
 #define AMPTRAIN_TRAINER_CONFIG_PATHS_H
 
 #include "core/files.h"
+#include "core/text.h"
 
 /* Replaces a leading ~ or ~USER, as a shell does. */
 Status paths_expand_home(const char *written, char path[PATH_SIZE]);
 /* Puts the working folder before a relative path, which need not exist. */
 Status paths_make_absolute(const char *path, char absolute[PATH_SIZE]);
+
+/* YAML holds only Unicode, and a path may hold any bytes, such as a folder's name in Latin-1. Those
+ * that are not UTF-8 are written as private-use characters. */
+void paths_escape_bytes(const char *path, Text *escaped);
+void paths_restore_bytes(char *path);
 
 #endif

@@ -137,6 +137,7 @@ static Status read_field(const Key *key, const Node *node, void *field) {
     case KEY_PATH:
         TRY(scalar_expect(node, "a path"));
         TRY(paths_expand_home(node->text, path));
+        paths_restore_bytes(path);
         return duplicate_string(path, field);
     case KEY_LOSS_SCALE:
         return read_loss_scale(key, node, field);
@@ -288,7 +289,11 @@ Status values_write(const Key *key, const Config *config, Text *text) {
     } else if (key->type == KEY_PATH) {
         char absolute[PATH_SIZE];
         TRY(paths_make_absolute(*(char *const *)field, absolute));
-        scalar_write_string(absolute, text);
+        Text escaped = {0};
+        paths_escape_bytes(absolute, &escaped);
+        scalar_write_string(text_string(&escaped), text);
+        text->failed |= escaped.failed;
+        text_free(&escaped);
     } else {
         write_field(key, config, field, text);
     }
