@@ -112,3 +112,20 @@ int text_distance(const char *left, const char *right) {
     }
     return distances[columns];
 }
+
+int text_measure_character(const unsigned char *bytes) {
+    static const unsigned lowest_codes[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (bytes[0] < 0xC0 || bytes[0] >= 0xF8) {
+        return bytes[0] < 0x80 ? 1 : 0;
+    }
+    int length = bytes[0] >= 0xF0 ? 4 : bytes[0] >= 0xE0 ? 3 : 2;
+    unsigned code = bytes[0] & (0x7FU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80) {
+            return 0;
+        }
+        code = code << 6 | (bytes[i] & 0x3FU);
+    }
+    bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
+    return code >= lowest_codes[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+}

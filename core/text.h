@@ -37,4 +37,7 @@ Label text_bytes(double bytes);  /* 1.5 MiB */
 /* Edits needed to turn one string into the other, ignoring case; for "did you mean". */
 int text_distance(const char *left, const char *right);
 
+/* The length of the UTF-8 character that starts there, or 0 if none does. */
+int text_measure_character(const unsigned char *bytes);
+
 #endif

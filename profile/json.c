@@ -7,20 +7,8 @@
 
 /* The length of the printable character at `bytes`, or 0 if there is none. */
 static int measure_character(const unsigned char *bytes) {
-    static const uint32_t smallest[] = {0, 0, 0xA0, 0x800, 0x10000};
-    if (bytes[0] < 0xC0 || bytes[0] > 0xF4) {
-        return bytes[0] >= ' ' && bytes[0] < 0x7F ? 1 : 0;
-    }
-    int length = 2 + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
-    uint32_t code = bytes[0] & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xC0) != 0x80) {
-            return 0;
-        }
-        code = code << 6 | (bytes[i] & 0x3FU);
-    }
-    bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= smallest[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+    bool is_control = bytes[0] < ' ' || bytes[0] == 0x7F || (bytes[0] == 0xC2 && bytes[1] < 0xA0);
+    return is_control ? 0 : text_measure_character(bytes);
 }
 
 void json_clean_text(char *text) {

@@ -1,9 +1,9 @@
 /* amptrain plan: prints the step program's layers, memory and buckets, with no device and no data.
  */
-#include <jansson.h>
 #include <string.h>
 
 #include "core/memory.h"
+#include "profile/json.h"
 #include "trainer/commands/command.h"
 #include "trainer/run/job.h"
 #include "trainer/run/plan_facts.h"
@@ -92,32 +92,24 @@ static void write_text(const Plan *plan, Text *text) {
     }
 }
 
-/* Appending NULL fails, and packing an array of NULL fails in turn, so one check covers all. */
-static json_t *append(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) != 0) {
-        json_decref(array);
-        return NULL;
-    }
-    return array;
-}
-
 static Status write_json(const Plan *plan, Text *text) {
     const Job *job = &plan->job;
     json_t *layers = json_array();
     json_t *buckets = json_array();
     for (int index = 0; index < job->graph.layer_count; index++) {
         const LayerFacts *layer = &plan->layers[index];
-        layers = append(layers, json_pack("{ss ss ss ss sI sf}", "name", layer->name, "type",
-                                          layer->type, "shape", layer->shape, "precision",
-                                          precision_name(layer->precision), "parameters",
-                                          (json_int_t)layer->parameters, "forward_flops",
-                                          layer->passes[PASS_FORWARD].flops));
+        layers = json_with_item(
+            layers, json_pack("{ss ss ss ss sI sf}", "name", layer->name, "type", layer->type,
+                              "shape", layer->shape, "precision", precision_name(layer->precision),
+                              "parameters", (json_int_t)layer->parameters, "forward_flops",
+                              layer->passes[PASS_FORWARD].flops));
     }
     for (int index = 0; index < plan->program.bucket_count; index++) {
         const BucketFacts *bucket = &plan->buckets[index];
-        buckets = append(buckets, json_pack("{sI ss ss}", "bytes", (json_int_t)bucket->bytes,
-                                            "first_layer", plan->layers[bucket->first_layer].name,
-                                            "last_layer", plan->layers[bucket->last_layer].name));
+        buckets =
+            json_with_item(buckets, json_pack("{sI ss ss}", "bytes", (json_int_t)bucket->bytes,
+                                              "first_layer", plan->layers[bucket->first_layer].name,
+                                              "last_layer", plan->layers[bucket->last_layer].name));
     }
     json_t *root = json_pack(
         "{si ss sI si si sI sf sf si si sI sI so so}", "schema", 1, "model", job_model_name(job),
@@ -127,6 +119,7 @@ static Status write_json(const Plan *plan, Text *text) {
         plan->operations, "collectives", plan->collectives, "memory_bytes",
         (json_int_t)program_count_bytes(&plan->program), "activation_bytes",
         (json_int_t)plan->program.arena_bytes, "layers", layers, "buckets", buckets);
+    /* Not json_write_document(), whose twelve digits would round the FLOP counts. */
     char *dumped = json_dumps(root, JSON_INDENT(2));
     json_decref(root);
     if (dumped == NULL) {

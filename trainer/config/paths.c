@@ -51,27 +51,9 @@ static bool is_escape(const unsigned char *bytes) {
     return bytes[0] == 0xEF && (bytes[1] & 0xFE) == 0x9E && (bytes[2] & 0xC0) == 0x80;
 }
 
-/* The length of the UTF-8 character there, or 0 if there is none. */
-static int measure_character(const unsigned char *bytes) {
-    static const unsigned lowest_codes[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (bytes[0] < 0xC0 || bytes[0] >= 0xF8) {
-        return bytes[0] < 0x80 ? 1 : 0;
-    }
-    int length = bytes[0] >= 0xF0 ? 4 : bytes[0] >= 0xE0 ? 3 : 2;
-    unsigned code = bytes[0] & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xC0) != 0x80) {
-            return 0;
-        }
-        code = code << 6 | (bytes[i] & 0x3FU);
-    }
-    bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= lowest_codes[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
-}
-
 void paths_escape_bytes(const char *path, Text *escaped) {
     for (const unsigned char *next = (const unsigned char *)path; *next != 0;) {
-        int length = is_escape(next) ? 0 : measure_character(next);
+        int length = is_escape(next) ? 0 : text_measure_character(next);
         if (length > 0) {
             text_append_bytes(escaped, next, (size_t)length);
         } else {

@@ -140,15 +140,3 @@ Status run_finish(Run *run, RunEnd end, Summary **summary) {
                            ? WHILE_WRITING(recorder_finish(run->recorder, &end, summary))
                            : STATUS_OK);
 }
-
-Status run_measure(const Config *config, const Group *group, const char *name, Summary **summary) {
-    Run *run = NULL;
-    *summary = NULL;
-    Status status = run_open(config, group, NULL, &run);
-    status = status == STATUS_OK ? run_start_recording(run, name, NULL) : status;
-    status = status == STATUS_OK ? run_step(run, run->job.total_steps) : status;
-    status =
-        status == STATUS_OK ? run_finish(run, (RunEnd){.status = "finished"}, summary) : status;
-    run_close(run, status);
-    return status;
-}

@@ -71,7 +71,4 @@ Status run_compare_weights(Run *run, const Checkpoint *checkpoint, uint64_t *che
 /* Only the status, the reason and the checksum of `end` are read. Rank 0 gets the summary. */
 Status run_finish(Run *run, RunEnd end, Summary **summary);
 
-/* Opens a run, takes all its steps and closes it, with no output and no files. */
-Status run_measure(const Config *config, const Group *group, const char *name, Summary **summary);
-
 #endif
