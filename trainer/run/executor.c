@@ -14,9 +14,15 @@ typedef struct Walk {
     int buckets_done;
 } Walk;
 
+static Status announce_blocking(const Executor *executor) {
+    return executor->before_blocking != NULL ? executor->before_blocking(executor->context)
+                                             : STATUS_OK;
+}
+
 static Status wait_for_device(Walk *walk) {
     Device *device = walk->executor->device;
     int64_t start_ns = clock_now_ns();
+    TRY(announce_blocking(walk->executor));
     TRY(device->functions->synchronize(device, STREAM_COMPUTE));
     walk->waits.sync_ms += clock_ms_since(start_ns);
     return STATUS_OK;
@@ -122,6 +128,9 @@ static Status issue_and_account(Walk *walk, const Instruction *instruction) {
                    instruction->kind == INSTRUCTION_COMPLETE_BUCKETS ||
                    (instruction->kind == INSTRUCTION_REDUCE_BUCKET && !is_inline));
     int64_t start_ns = clock_now_ns();
+    if (blocks) {
+        TRY(announce_blocking(executor));
+    }
     TRY(issue(walk, instruction));
     if (blocks) {
         walk->waits.collective_ms += clock_ms_since(start_ns);

@@ -27,7 +27,8 @@ typedef struct Executor {
 
     bool waits_at_stamps;
     int64_t launch_delay_ns;
-    void (*between_launches)(void *context); /* may be NULL */
+    void (*between_launches)(void *context);  /* may be NULL */
+    Status (*before_blocking)(void *context); /* in mid-step; may be NULL */
     void *context;
 
     Event **events;

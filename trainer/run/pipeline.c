@@ -26,6 +26,19 @@ static void notice_results(void *context) {
     }
 }
 
+/* A step that ended while the host was blocked in the next one would be charged that wait. */
+static Status notice_earlier_steps(void *context) {
+    Pipeline *pipeline = context;
+    Device *device = pipeline->executor.device;
+    bool is_idle = false;
+    notice_results(pipeline);
+    while (pipeline->seen < pipeline->issued && !is_idle) {
+        TRY(device->functions->query(device, STREAM_COMPUTE, &is_idle));
+        notice_results(pipeline);
+    }
+    return STATUS_OK;
+}
+
 static Status collect_result(Pipeline *pipeline) {
     const StepResult *result = pipeline_find_result(pipeline, pipeline->collected);
     const Flight *flight = &pipeline->flights[pipeline->collected % RESULT_SLOTS];
@@ -178,6 +191,7 @@ Status pipeline_write_state(Pipeline *pipeline, const StepState *state) {
     TRY(device_copy_now(executor->device, executor->buffers[BUFFER_STATE], state, sizeof *state));
     memset(executor->buffers[BUFFER_RESULTS], 0, executor->program.buffers[BUFFER_RESULTS].bytes);
     executor->between_launches = notice_results;
+    executor->before_blocking = notice_earlier_steps;
     executor->context = pipeline;
     pipeline->issued = pipeline->seen = pipeline->collected = state->step;
     pipeline->is_paused = true;
