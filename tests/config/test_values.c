@@ -163,6 +163,27 @@ static void variants_become_overrides(void **state) {
     config_free(&base);
 }
 
+static void the_order_of_keys_in_a_variant_means_nothing(void **state) {
+    (void)state;
+    Config base = helpers_parse(
+        MODEL "amp.level: O1\nx-eager: &eager {amp: null, exec: {graph: no}}\n"
+              "variants:\n"
+              "  merged: {<<: *eager, amp.precision: bf16}\n"
+              "  written: {amp.precision: bf16, exec.graph: no, amp: null, exec: null}\n",
+        NO_OVERRIDES);
+    int count = 0;
+    const Variant *variants = config_list_variants(&base, &count);
+    assert_int_equal(count, 2);
+    for (int i = 0; i < count; i++) {
+        Config derived;
+        assert_ok(
+            config_derive(&base, variants[i].overrides, variants[i].override_count, &derived));
+        helpers_assert_same(derived,
+                            helpers_parse(MODEL, OVERRIDES("amp.precision=bf16", "exec.graph=no")));
+    }
+    config_free(&base);
+}
+
 static void the_resolved_config_keeps_values_exactly_and_paths_absolute(void **state) {
     (void)state;
     const char *path = "d\xC3\xA9j\xC3\xA0 \"vu\"\\\n\xE2\x80\xA8#";
@@ -233,6 +254,7 @@ int main(void) {
         cmocka_unit_test(layer_precisions_are_added_one_at_a_time_or_replaced_whole),
         cmocka_unit_test(layers_survive_reading_copying_and_writing),
         cmocka_unit_test(variants_become_overrides),
+        cmocka_unit_test(the_order_of_keys_in_a_variant_means_nothing),
         cmocka_unit_test(the_resolved_config_keeps_values_exactly_and_paths_absolute),
         cmocka_unit_test(each_listed_setting_works_as_an_override),
         cmocka_unit_test(a_later_error_names_where_the_value_came_from),

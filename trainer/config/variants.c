@@ -38,6 +38,19 @@ static Status write_override(const Node *entry, ConfigArena *arena, const char *
     return status;
 }
 
+/* Later overrides win, but a mapping's order means nothing. So whole sections are restored first.
+ */
+static Status write_overrides(const Node *variant, ConfigArena *arena, const char **overrides) {
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < variant->count; i++) {
+            const Node *entry = &variant->children[i];
+            bool is_early = entry->kind == NODE_NULL && strchr(entry->key, '.') == NULL;
+            TRY(is_early == (round == 0) ? write_override(entry, arena, overrides++) : STATUS_OK);
+        }
+    }
+    return STATUS_OK;
+}
+
 /* A variant's name becomes a folder's. */
 static bool is_folder_name(const char *name) {
     for (const char *next = name; *next != '\0'; next++) {
@@ -62,9 +75,7 @@ static Status read_variant(const Source *source, const Node *node, ConfigArena *
     }
     const char **overrides = NULL;
     TRY(CONFIG_ALLOCATE(arena, overrides, node->count));
-    for (int i = 0; i < node->count; i++) {
-        TRY(write_override(&node->children[i], arena, &overrides[i]));
-    }
+    TRY(write_overrides(node, arena, overrides));
     *variant = (Variant){.overrides = overrides, .override_count = node->count};
     return config_arena_copy_string(arena, node->key, &variant->name);
 }
