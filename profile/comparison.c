@@ -11,6 +11,7 @@
 
 /* Two runs of one job differ by about this part however steady each is inside. */
 static const double least_noise = 0.01;
+static const double least_contrary_share = 0.1; /* of the step's change */
 
 static Change make_change(const char *name, int pass, double before_ms, double after_ms,
                           double noise_ms) {
@@ -107,6 +108,22 @@ static const Change *find_leader(const Change *parts, int count, double directio
     return leader;
 }
 
+/* A layer that moved against the step is named too: a gain elsewhere can hide a slowdown. */
+static void name_layers(const Comparison *comparison, Text *verdict) {
+    double direction = comparison->step.change_ms;
+    const Change *along = find_leader(comparison->layers, comparison->layer_count - 1, direction);
+    const Change *against =
+        find_leader(comparison->layers, comparison->layer_count - 1, -direction);
+    if (along != NULL) {
+        text_append(verdict, " Among the layers it is the %s pass of %s, %+.3f ms.",
+                    pass_name((Pass)along->pass), along->name, along->change_ms);
+    }
+    if (against != NULL && fabs(against->change_ms) >= least_contrary_share * fabs(direction)) {
+        text_append(verdict, " The %s pass of %s went the other way, %+.3f ms.",
+                    pass_name((Pass)against->pass), against->name, against->change_ms);
+    }
+}
+
 static void explain_change(const Comparison *comparison, Text *verdict) {
     const Change *step = &comparison->step;
     text_append(verdict, "The second run's step is %.3f ms (%.1f%%) %s: %.3f against %.3f ms.",
@@ -121,12 +138,7 @@ static void explain_change(const Comparison *comparison, Text *verdict) {
         text_append(verdict, " The largest part is %s, %+.3f ms.", phase->name, phase->change_ms);
     }
     if (comparison->layer_count > 0) {
-        const Change *layer =
-            find_leader(comparison->layers, comparison->layer_count - 1, step->change_ms);
-        if (layer != NULL) {
-            text_append(verdict, " Among the layers it is the %s pass of %s, %+.3f ms.",
-                        pass_name((Pass)layer->pass), layer->name, layer->change_ms);
-        }
+        name_layers(comparison, verdict);
     }
 }
 

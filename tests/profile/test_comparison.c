@@ -56,6 +56,21 @@ static void the_parts_add_up_and_the_layer_and_what_differs_are_named(void **sta
     summary_free(before);
 }
 
+static void a_layer_that_slowed_is_named_in_a_step_that_gained(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(1);
+    job->ranks[0].ms[AT_BLOCKED] += 3;
+    Summary *before = run_and_keep(job);
+    job = simulation_reset(1);
+    job->ranks[0].ms[AT_CONV_BACK] += 1;
+    Comparison comparison;
+    assert_ok(comparison_make(before, simulation_run(job, 200), &comparison));
+    assert_contains(comparison.verdict, "faster");
+    assert_contains(comparison.verdict, "weight_gradient pass of conv went the other way, +1.000");
+    comparison_free(&comparison);
+    summary_free(before);
+}
+
 static void two_runs_of_one_job_differ_inside_the_noise(void **state) {
     (void)state;
     Simulation *job = simulation_reset(2);
@@ -73,6 +88,7 @@ static void two_runs_of_one_job_differ_inside_the_noise(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_add_up_and_the_layer_and_what_differs_are_named),
+        cmocka_unit_test(a_layer_that_slowed_is_named_in_a_step_that_gained),
         cmocka_unit_test(two_runs_of_one_job_differ_inside_the_noise),
     };
     return cmocka_run_group_tests(tests, NULL, simulation_tear_down);
