@@ -3,7 +3,7 @@
 # The ResNet-50 trunk at the reported input size, with a classifier, stands in for SSD.
 #   amptrain sweep configs/repro/amp-gains-less-than-documented.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_last}
 <<: *framework
 model: {name: resnet50, classes: 1000, sync_bn: false}

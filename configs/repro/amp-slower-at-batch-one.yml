@@ -3,7 +3,7 @@
 # between kernels. R3D-18 on synthetic clips stands in for the reporter's network.
 #   amptrain sweep configs/repro/amp-slower-at-batch-one.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 model: {name: r3d_18, classes: 400, sync_bn: false}

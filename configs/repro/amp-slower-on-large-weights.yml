@@ -3,7 +3,7 @@
 # Synthetic images, streamed by one worker, stand in for CIFAR-100; the stock head has 1,000 outputs.
 #   amptrain sweep configs/repro/amp-slower-on-large-weights.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 model: {name: vgg19, classes: 1000, sync_bn: false}

@@ -3,7 +3,7 @@
 # all-reduce are a likely reading of that apex build; the card's slow FP16 has no stand-in.
 #   mpirun -np 2 amptrain sweep configs/repro/amp-slower-on-small-resnet.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 model: {name: resnet20, shortcut: projection, classes: 10, sync_bn: false}

@@ -4,7 +4,7 @@
 # that is the other suspect has no stand-in.
 #   amptrain sweep configs/repro/fp16-backward-slower-in-3d.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 x-activate: &activate [batchnorm, relu]

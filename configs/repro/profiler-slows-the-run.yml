@@ -3,7 +3,7 @@
 # around every layer stand in for the profiler's cost per operation, and fifty layers for "many".
 #   amptrain sweep configs/repro/profiler-slows-the-run.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 x-activate: &activate [batchnorm, relu]

@@ -3,7 +3,7 @@
 # on synthetic images stands in for those networks. It needs two ranks or more.
 #   mpirun -np 2 amptrain sweep configs/repro/sync-batch-norm-slows-forward.yml
 x-framework: &framework # an eager framework's habits
-  inject.launch_us: 20 # injected; stands in for its dispatch
+  inject.launch_us: 50 # injected; its dispatch, by scripts/calibrate.sh
   exec: {graph: false, fuse: false, kernels: library, side_stream: false, layout: channels_first}
 <<: *framework
 model: {name: resnet56, classes: 10, sync_bn: true}

@@ -46,8 +46,9 @@ static void check_stamps(const Summary *baseline, const Summary *slow, const Sum
 static void check_first_layer(const Summary *baseline, const Summary *slow, const Summary *cure) {
     assert_int_equal(baseline->facts.layers[1].input_channels, 3);
     assert_int_equal(slow->facts.layers[1].precision, PRECISION_FP16);
-    assert_int_equal(cure->facts.layers[1].precision, PRECISION_FP32);
-    assert_int_equal(cure->facts.layers[2].precision, PRECISION_FP16);
+    assert_int_equal(cure->facts.layers[1].precision, PRECISION_FP16);
+    assert_string_equal(summary_find_setting(cure, "exec.layout"), "channels_first");
+    assert_null(cure->facts.injected);
 }
 
 static void check_straggler(const Summary *baseline, const Summary *slow, const Summary *cure) {
