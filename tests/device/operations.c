@@ -15,6 +15,7 @@ enum { MAX_RESTARTS = 30 };
 
 static const char usage[] = "usage: test_operations cpu|cuda [WORDS...] [OPTIONS]\n"
                             "  WORDS         run the cases whose names contain all of these\n"
+                            "  --not WORD    and not this\n"
                             "  --quick       a subset that reaches every kernel, for a sanitizer\n"
                             "  --autotune    tune every case\n"
                             "  --shard I/N   part I of N, from 1\n"
@@ -52,6 +53,9 @@ static bool parse_arguments(int count, char **arguments, SuiteOptions *options, 
             if (++i == count || !parse_shard(arguments[i], options)) {
                 return false;
             }
+        } else if (strcmp(argument, "--not") == 0 && i + 1 < count &&
+                   options->exclusion_count < SUITE_MAX_FILTERS) {
+            options->exclusions[options->exclusion_count++] = arguments[++i];
         } else if (argument[0] != '-' && options->filter_count < SUITE_MAX_FILTERS) {
             options->filters[options->filter_count++] = argument;
         } else {

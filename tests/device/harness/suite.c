@@ -45,6 +45,11 @@ static bool is_selected(const SuiteOptions *options, const char *name) {
             return false;
         }
     }
+    for (int i = 0; i < options->exclusion_count; i++) {
+        if (strstr(name, options->exclusions[i]) != NULL) {
+            return false;
+        }
+    }
     return true;
 }
 

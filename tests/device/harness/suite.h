@@ -55,6 +55,8 @@ typedef struct SuiteOptions {
     DeviceKind kind;
     const char *filters[SUITE_MAX_FILTERS]; /* a case's name must contain them all */
     int filter_count;
+    const char *exclusions[SUITE_MAX_FILTERS]; /* and none of these */
+    int exclusion_count;
     int shard; /* from 0 */
     int shard_count;
     bool quick;
