@@ -15,6 +15,7 @@ Status cuda_open_lanes(CudaDevice *cuda, const struct cudaDeviceProp *properties
         LaunchContext *context = &cuda->lanes[stream].context;
         context->multiprocessors = properties->multiProcessorCount;
         context->compute_capability = properties->major * 10 + properties->minor;
+        context->shared_limit_bytes = (int)properties->sharedMemPerBlockOptin;
         context->deterministic = cuda->settings.deterministic;
         context->dependent_launch = properties->major >= 9;
         TRY(CUDA_CALL(cudaStreamCreateWithPriority, &context->stream, cudaStreamNonBlocking,

@@ -9,12 +9,8 @@
 
 static bool plan_variant(const CudaDevice *cuda, const Task *task, int variant,
                          ProjectionPlan *projection) {
-    int limit_bytes = 0;
     return cuda->settings.tensor_cores &&
-           CUDA_CALL(cudaDeviceGetAttribute, &limit_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                     cuda->base.info.index) == STATUS_OK &&
-           projection_plan(&cuda->lanes[task->stream].context, task, variant, limit_bytes,
-                           projection);
+           projection_plan(&cuda->lanes[task->stream].context, task, variant, projection);
 }
 
 static bool applies(const CudaDevice *cuda, const Task *task) {

@@ -1,9 +1,10 @@
-/* Our own kernels for the 7x7 stem of the ImageNet ResNets. A variant is a band height. */
+/* Our own kernels for the 7x7 stem of the ImageNet and video ResNets. A variant is a band height.
+ */
 #include "core/memory.h"
 #include "device/cuda/kernels/wide_stem.h"
 #include "device/cuda/provider.h"
 
-static const int BAND_ROWS[] = {2, 4, 8, 16};
+static const int BAND_ROWS[] = {2, 4, 6, 8, 16};
 
 static bool takes_epilogue(const CudaDevice *cuda, const Task *task) {
     return task->epilogue != NULL && task->epilogue->kind == OPERATION_BATCHNORM_STATISTICS &&

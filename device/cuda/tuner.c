@@ -19,7 +19,7 @@ static const Provider *const PROVIDERS[] = {
 };
 
 /* Raise it when a provider's variants or values change their meaning. */
-enum { CHOICES_VERSION = 2 };
+enum { CHOICES_VERSION = 3 };
 
 static const Choice UNFUSED = {.provider = "unfused"};
 

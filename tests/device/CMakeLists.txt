@@ -27,7 +27,7 @@ if(AMPTRAIN_HAS_CUDA)
   provider_tests(direct 5 chain stride)
   provider_tests(projection 5 projection default)
   provider_tests(stem 4 stem)
-  provider_tests(wide_stem 3 wide stem)
+  provider_tests(wide_stem 4 wide stem)
   provider_tests(cublaslt_1x1 0 1x1)
 endif()
 

@@ -126,7 +126,7 @@ Sources sources_make(const Operation *operation) {
 }
 
 Walk sums_walk(const LaunchContext *context, const Operation *operation) {
-    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_BACKWARDS, SUMS_BLOCKS);
+    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_SUMMING, SUMS_BLOCKS);
 }
 
 } // namespace
@@ -158,7 +158,7 @@ cudaError_t batchnorm_gradient_sums_launch(const LaunchContext *context,
 
 cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
-    BackwardArguments job = {walk_plan(context, input, WALK_FORWARDS, BACKWARD_BLOCKS),
+    BackwardArguments job = {walk_plan(context, input, WALK_MAPPING, BACKWARD_BLOCKS),
                              sources_make(operation), norm_gradient_channels_make(operation),
                              operand_data(operation, OPERAND_OUTPUT),
                              operand_data(operation, OPERAND_SECOND_OUTPUT)};

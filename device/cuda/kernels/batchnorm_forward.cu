@@ -143,8 +143,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_apply_flat(ApplyArgum
 }
 
 Walk statistics_walk(const LaunchContext *context, const Operation *operation) {
-    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_BACKWARDS,
-                     STATISTICS_BLOCKS);
+    return walk_plan(context, &operation->operands[OPERAND_INPUT], WALK_SUMMING, STATISTICS_BLOCKS);
 }
 
 } // namespace
@@ -173,7 +172,7 @@ cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Oper
 cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
     ApplyArguments job;
-    job.walk = walk_plan(context, input, WALK_FORWARDS, APPLY_BLOCKS);
+    job.walk = walk_plan(context, input, WALK_MAPPING, APPLY_BLOCKS);
     job.norm = norm_channels_make(operation);
     job.input = input->data;
     job.residual = operand_data(operation, OPERAND_SECOND_INPUT);

@@ -84,7 +84,7 @@ cudaError_t direct_launch_kernel(const LaunchContext *context, void (*kernel)(Ar
     }
     if (error == cudaSuccess && shared_bytes > 0) {
         error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     (int)DIRECT_SHARED_BYTES);
+                                     context->shared_limit_bytes - (int)compiled.sharedSizeBytes);
     }
     if (error == cudaSuccess) {
         error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,

@@ -15,6 +15,7 @@ typedef struct LaunchContext {
     void *workspace; /* this stream's; holds garbage between launches */
     int multiprocessors;
     int compute_capability; /* 90 for 9.0 */
+    int shared_limit_bytes; /* the most that one block may ask for */
     bool deterministic;
     /* Let a kernel start while the one before it drains. Each kernel then waits for its
      * predecessor itself before it touches memory. Needs compute capability 9.0. */

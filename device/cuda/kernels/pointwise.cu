@@ -91,7 +91,7 @@ Walk pointwise_walk(const LaunchContext *context, const Operation *operation) {
         /* Channels mean nothing here, so it is one long run. */
         tensor.shape = {1, 1, {1, 1, shape_elements(&tensor.shape)}};
     }
-    Walk walk = walk_plan(context, &tensor, WALK_BACKWARDS, RESIDENT_BLOCKS);
+    Walk walk = walk_plan(context, &tensor, WALK_SUMMING, RESIDENT_BLOCKS);
     /* Two rounds of loads cost less than a second kernel. */
     if (sums && walk.rows <= 2 * WALK_ROWS_IN_FLIGHT * walk.block_rows()) {
         walk.blocks_per_tile = 1;

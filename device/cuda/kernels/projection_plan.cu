@@ -159,9 +159,9 @@ bool lay_out_streamed(const Task &task, uint32_t wanted_stages, ProjectionPlan *
 } // namespace
 
 bool projection_plan(const LaunchContext *context, const Task *task, int variant,
-                     int shared_limit_bytes, ProjectionPlan *plan) {
+                     ProjectionPlan *plan) {
     *plan = {};
-    plan->shared_limit_bytes = shared_limit_bytes;
+    plan->shared_limit_bytes = context->shared_limit_bytes;
     if (variant < 0 || variant >= PROJECTION_VARIANT_COUNT) {
         return false;
     }

@@ -42,7 +42,7 @@ typedef struct ProjectionPlan {
 
 /* False if the variant does not suit. A task with slots gets a plan that takes at least one. */
 bool projection_plan(const LaunchContext *context, const Task *task, int variant,
-                     int shared_limit_bytes, ProjectionPlan *plan);
+                     ProjectionPlan *plan);
 cudaError_t projection_launch(const LaunchContext *context, const Task *task,
                               const ProjectionPlan *plan);
 

@@ -9,12 +9,14 @@ namespace {
  * per-channel work in each block and fewer blocks adding to each sum. */
 constexpr size_t CACHED_BYTES = 8 << 20;
 constexpr uint32_t CACHED_LANES = 8;
+constexpr uint32_t CACHED_SUMMING_LANES = 4; /* atomics on one address take turns */
 
-void tile_channels_last(const Tensor *tensor, Walk *walk) {
+void tile_channels_last(const Tensor *tensor, WalkKind kind, Walk *walk) {
     walk->width = walk->channels % WIDE == 0 ? WIDE : 1;
     uint32_t packs = walk->channels / walk->width;
     bool narrow = walk->width == WIDE && tensor_bytes(tensor) <= CACHED_BYTES;
-    uint32_t lanes = power_of_two_reaching(packs, narrow ? CACHED_LANES : WARP_THREADS);
+    uint32_t narrow_lanes = kind == WALK_SUMMING ? CACHED_SUMMING_LANES : CACHED_LANES;
+    uint32_t lanes = power_of_two_reaching(packs, narrow ? narrow_lanes : WARP_THREADS);
     /* A last tile that is mostly empty would idle its share of the grid. */
     while (lanes > CACHED_LANES && divide_up(packs, lanes) * lanes - packs > packs / 4) {
         lanes /= 2;
@@ -43,17 +45,17 @@ void tile_channels_first(const Tensor *tensor, Walk *walk) {
 
 } // namespace
 
-Walk walk_plan(const LaunchContext *context, const Tensor *tensor, WalkDirection direction,
+Walk walk_plan(const LaunchContext *context, const Tensor *tensor, WalkKind kind,
                int resident_blocks) {
     Walk walk = {};
     walk.channels = (uint32_t)tensor->shape.channels;
-    walk.backwards = direction == WALK_BACKWARDS;
+    walk.backwards = kind == WALK_SUMMING;
     /* With one channel or one position the two layouts are the same bytes. */
     bool by_position = tensor->layout == LAYOUT_CHANNELS_FIRST || walk.channels == 1;
     if (by_position && shape_positions(&tensor->shape) > 1) {
         tile_channels_first(tensor, &walk);
     } else {
-        tile_channels_last(tensor, &walk);
+        tile_channels_last(tensor, kind, &walk);
     }
     walk.tiles = divide_up(walk.channels, walk.tile_channels);
 

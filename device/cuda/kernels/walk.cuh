@@ -10,8 +10,9 @@
 
 #include "device/cuda/kernels/numbers.cuh"
 
-/* A pass starts where the one before it ended, which is the part that L2 still holds. */
-enum WalkDirection { WALK_FORWARDS, WALK_BACKWARDS };
+/* Summing passes go backwards and the others forwards. So each starts where the one before it
+ * ended, which is the part that L2 still holds. */
+enum WalkKind { WALK_MAPPING, WALK_SUMMING };
 
 constexpr int WALK_ROWS_IN_FLIGHT = 4;
 
@@ -66,7 +67,7 @@ struct Walk {
 
 /* `resident_blocks` is how many of the kernel's blocks fit on a multiprocessor. Every block of the
  * walk has at least one row. */
-Walk walk_plan(const LaunchContext *context, const Tensor *tensor, WalkDirection direction,
+Walk walk_plan(const LaunchContext *context, const Tensor *tensor, WalkKind kind,
                int resident_blocks);
 
 /* Calls `load(item, index)` and later `use(item, index)` for each of this thread's packs. Every

@@ -1,5 +1,6 @@
-/* The C face of our kernels for the stem of the ImageNet ResNets: 2D, 7x7 at stride 2, from at most
- * four channels to 64, channels-last, 16-bit. The forward pass can take batch norm's statistics. */
+/* The C face of our kernels for the stem of the ImageNet and video ResNets: 7x7 at stride 2, up to
+ * three planes deep, from at most four channels to 64, channels-last, 16-bit. The forward pass can
+ * take batch norm's statistics. */
 #ifndef AMPTRAIN_DEVICE_CUDA_KERNELS_WIDE_STEM_H
 #define AMPTRAIN_DEVICE_CUDA_KERNELS_WIDE_STEM_H
 

@@ -70,11 +70,12 @@ template <NumberType TYPE> struct Tally {
     }
 };
 
-/* In the order of use: filter row, half row, pair of channel tiles, lane, and that lane's words. */
+/* In the order of use: slice, row, half row, pair of channel tiles, lane, and that lane's words. */
 DEVICE_INLINE void filter_load(const ForwardArguments &job, uint32_t *words) {
     int channels = job.bands.from.channels;
-#pragma unroll 8
-    for (int index = threadIdx.x; index < FILTER_PACKS * 4; index += THREADS) {
+    int slices = job.bands.slices;
+#pragma unroll 16
+    for (int index = threadIdx.x; index < slices * SLICE_PACKS * 4; index += THREADS) {
         int lane = index / 4 % WARP_THREADS;
         int tile = index / 128 % 4 * 2 + index / 2 % 2;
         int column = lane / 4;
@@ -82,7 +83,8 @@ DEVICE_INLINE void filter_load(const ForwardArguments &job, uint32_t *words) {
         int element = index / 512 % 2 * 16 + index % 2 * 8 + lane % 4 * 2;
         int tap = element / STEM_CHANNELS;
         int channel = element % STEM_CHANNELS;
-        int source = ((output_channel * SIDE + index / 1024) * SIDE + tap) * channels + channel;
+        int source =
+            ((output_channel * slices * SIDE + index / 1024) * SIDE + tap) * channels + channel;
         uint32_t low = tap < SIDE && channel < channels ? job.filter[source] : 0;
         uint32_t high = tap < SIDE && channel + 1 < channels ? job.filter[source + 1] : 0;
         words[index] = low | high << 16;
@@ -114,7 +116,7 @@ DEVICE_INLINE void unit_multiply(const uint4 *windows, int pitch, const uint4 *f
 }
 
 template <NumberType TYPE>
-DEVICE_INLINE void unit_store(const ForwardArguments &job, int sample, int first_y, int first_x,
+DEVICE_INLINE void unit_store(const ForwardArguments &job, int plane, int first_y, int first_x,
                               const float (&sums)[UNIT_ROWS][CHANNEL_TILES][4],
                               Tally<TYPE> &tally) {
     const Image &to = job.bands.to;
@@ -126,7 +128,7 @@ DEVICE_INLINE void unit_store(const ForwardArguments &job, int sample, int first
         if (y >= to.height || x >= to.width) {
             continue;
         }
-        uint32_t position = ((uint32_t)sample * to.height + y) * to.width + x;
+        uint32_t position = ((uint32_t)plane * to.height + y) * to.width + x;
         Pack<TYPE, WIDE> packs[THREAD_PACKS];
 #pragma unroll
         for (int p = 0; p < THREAD_PACKS; p++) {
@@ -149,24 +151,30 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     kernel_begin();
     const Bands &bands = job.bands;
     uint4 *filter = shared_packs();
-    uint4 *patch = filter + FILTER_PACKS;
+    uint4 *patches = filter + bands.slices * SLICE_PACKS;
     int lane = threadIdx.x % WARP_THREADS;
     filter_load(job, reinterpret_cast<uint32_t *>(filter));
     Tally<TYPE> tally;
     /* Backwards, so that the normalization starts on what L2 still holds. */
     for (int band = bands.count - 1 - (int)blockIdx.x; band >= 0; band -= (int)gridDim.x) {
-        int sample = band / bands.per_sample;
-        int first_row = band % bands.per_sample * bands.rows;
-        patch_load(bands, sample, first_row, patch);
+        int plane = band / bands.per_plane;
+        int first_row = band % bands.per_plane * bands.rows;
+        for (int slice = 0; slice < bands.slices; slice++) {
+            patch_load(bands, plane, slice, first_row, patches + slice * bands.patch_packs());
+        }
         __syncthreads();
         for (int unit = threadIdx.x / WARP_THREADS; unit < bands.rows / UNIT_ROWS * bands.tiles;
              unit += WARPS) {
             int row = unit / bands.tiles * UNIT_ROWS;
             int column = unit % bands.tiles * TILE_COLUMNS;
             float sums[UNIT_ROWS][CHANNEL_TILES][4] = {};
-            unit_multiply<TYPE>(patch + STRIDE * row * bands.pitch + column + lane % 16 + lane / 16,
-                                bands.pitch, filter + lane, sums);
-            unit_store<TYPE>(job, sample, first_row + row, column, sums, tally);
+            const uint4 *windows =
+                patches + STRIDE * row * bands.pitch + column + lane % 16 + lane / 16;
+            for (int slice = 0; slice < bands.slices; slice++) {
+                unit_multiply<TYPE>(windows + slice * bands.patch_packs(), bands.pitch,
+                                    filter + slice * SLICE_PACKS + lane, sums);
+            }
+            unit_store<TYPE>(job, plane, first_row + row, column, sums, tally);
         }
         __syncthreads();
     }
@@ -184,8 +192,9 @@ cudaError_t wide_stem_forward(const LaunchContext *context, const Operation *ope
         operand_data<uint4>(operation, OPERAND_OUTPUT),
         statistics != nullptr ? operand_data<double>(statistics, OPERAND_SUMS) : nullptr};
     bool is_fp16 = operation->operands[OPERAND_OUTPUT].type == NUMBER_FP16;
-    return direct_launch_kernel(
-        context,
-        is_fp16 ? wide_stem_forward_kernel<NUMBER_FP16> : wide_stem_forward_kernel<NUMBER_BF16>,
-        block_count(context, job.bands), job, THREADS, shared_bytes(operation, job.bands));
+    return direct_launch_kernel(context,
+                                is_fp16 ? wide_stem_forward_kernel<NUMBER_FP16>
+                                        : wide_stem_forward_kernel<NUMBER_BF16>,
+                                block_count(context, operation, job.bands), job, THREADS,
+                                shared_bytes(operation, job.bands));
 }

@@ -1,5 +1,5 @@
-/* The wide stem's weight gradient. Each warp sums one filter row over its block's bands, and a
- * second kernel adds the blocks' sums in a fixed order. */
+/* The wide stem's weight gradient. A block works for one slice of the filter. Each warp sums one
+ * row over its block's bands, and a second kernel adds the blocks' sums in a fixed order. */
 #include "device/cuda/kernels/wide_stem.cuh"
 
 using namespace wide_stem;
@@ -13,9 +13,9 @@ constexpr int PARTIAL_ELEMENTS = OUTPUT_CHANNELS * SIDE * ROW_ELEMENTS;
 struct GradientArguments {
     Bands bands;
     const uint4 *gradient;
-    float *partials; /* per block: output channel, filter row, element */
+    float *partials; /* slice, block, output channel, filter row, element */
     Floats result;
-    uint32_t blocks;
+    uint32_t blocks; /* for each slice */
 };
 
 /* The packs of a position are permuted, so that one pack of eight positions covers all the banks.
@@ -24,13 +24,13 @@ DEVICE_INLINE int gradient_slot(int position, int pack) {
     return position * OUTPUT_PACKS + (pack ^ (position % MATRIX_SIDE));
 }
 
-DEVICE_INLINE void gradient_start_loading(const GradientArguments &job, int sample, int first_row,
+DEVICE_INLINE void gradient_start_loading(const GradientArguments &job, int plane, int first_row,
                                           uint4 *target) {
     const Image &to = job.bands.to;
     int columns = job.bands.tiles * TILE_COLUMNS;
     int pack = threadIdx.x % OUTPUT_PACKS;
     for (int row = 0; row < job.bands.rows; row++) {
-        uint32_t first = ((uint32_t)sample * to.height + first_row + row) * to.width;
+        uint32_t first = ((uint32_t)plane * to.height + first_row + row) * to.width;
         for (int x = threadIdx.x / OUTPUT_PACKS; x < columns; x += THREADS / OUTPUT_PACKS) {
             bool inside = first_row + row < to.height && x < to.width;
             async_copy_pack(target + gradient_slot(row * columns + x, pack),
@@ -74,12 +74,14 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     uint4 *patch = gradient + bands.gradient_packs();
     int lane = threadIdx.x % WARP_THREADS;
     int filter_row = threadIdx.x / WARP_THREADS;
+    int slice = (int)(blockIdx.x / job.blocks);
+    int block = (int)(blockIdx.x % job.blocks);
     float sums[CHANNEL_TILES][ELEMENT_TILES][4] = {};
-    for (int band = bands.count - 1 - (int)blockIdx.x; band >= 0; band -= (int)gridDim.x) {
-        int sample = band / bands.per_sample;
-        int first_row = band % bands.per_sample * bands.rows;
-        gradient_start_loading(job, sample, first_row, gradient);
-        patch_load(bands, sample, first_row, patch);
+    for (int band = bands.count - 1 - block; band >= 0; band -= (int)job.blocks) {
+        int plane = band / bands.per_plane;
+        int first_row = band % bands.per_plane * bands.rows;
+        gradient_start_loading(job, plane, first_row, gradient);
+        patch_load(bands, plane, slice, first_row, patch);
         async_await_groups<0>();
         __syncthreads();
         for (int row = 0; row < bands.rows; row++) {
@@ -109,6 +111,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 }
 
 __global__ void __launch_bounds__(BLOCK_THREADS) wide_stem_add_partials(GradientArguments job) {
+    constexpr uint32_t IN_FLIGHT = 48;
     kernel_begin();
     uint32_t index = grid_thread();
     int tap = index % ROW_ELEMENTS / STEM_CHANNELS;
@@ -116,13 +119,24 @@ __global__ void __launch_bounds__(BLOCK_THREADS) wide_stem_add_partials(Gradient
     if (index >= PARTIAL_ELEMENTS || tap >= SIDE || channel >= job.bands.from.channels) {
         return;
     }
+    uint32_t slice = blockIdx.y;
+    const float *partials = job.partials + (size_t)slice * job.blocks * PARTIAL_ELEMENTS;
     float total = 0;
-#pragma unroll 16
-    for (uint32_t block = 0; block < job.blocks; block++) {
-        total += job.partials[(size_t)block * PARTIAL_ELEMENTS + index];
+    for (uint32_t first = 0; first < job.blocks; first += IN_FLIGHT) {
+        float parts[IN_FLIGHT];
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            parts[i] =
+                first + i < job.blocks ? partials[(first + i) * PARTIAL_ELEMENTS + index] : 0.0F;
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < IN_FLIGHT; i++) {
+            total += parts[i];
+        }
     }
-    job.result.store((index / ROW_ELEMENTS * SIDE + tap) * job.bands.from.channels + channel,
-                     total);
+    uint32_t output_channel = index / (SIDE * ROW_ELEMENTS);
+    uint32_t row = (output_channel * job.bands.slices + slice) * SIDE + index / ROW_ELEMENTS % SIDE;
+    job.result.store((row * SIDE + tap) * job.bands.from.channels + channel, total);
 }
 
 } // namespace
@@ -133,14 +147,15 @@ cudaError_t wide_stem_weight_gradient(const LaunchContext *context, const Operat
     GradientArguments job = {bands, operand_data<uint4>(operation, OPERAND_INPUT),
                              static_cast<float *>(context->workspace),
                              operand_floats(operation, OPERAND_OUTPUT),
-                             block_count(context, bands)};
+                             block_count(context, operation, bands)};
     bool is_fp16 = job.result.type == NUMBER_FP16;
-    cudaError_t error =
-        direct_launch_kernel(context,
-                             is_fp16 ? wide_stem_partial_gradients<NUMBER_FP16>
-                                     : wide_stem_partial_gradients<NUMBER_BF16>,
-                             job.blocks, job, THREADS, shared_bytes(operation, bands));
-    return error != cudaSuccess ? error
-                                : launch_kernel(context, wide_stem_add_partials,
-                                                divide_up(PARTIAL_ELEMENTS, BLOCK_THREADS), job);
+    cudaError_t error = direct_launch_kernel(context,
+                                             is_fp16 ? wide_stem_partial_gradients<NUMBER_FP16>
+                                                     : wide_stem_partial_gradients<NUMBER_BF16>,
+                                             job.blocks * bands.slices, job, THREADS,
+                                             shared_bytes(operation, bands));
+    return error != cudaSuccess
+               ? error
+               : launch_kernel(context, wide_stem_add_partials,
+                               dim3(divide_up(PARTIAL_ELEMENTS, BLOCK_THREADS), bands.slices), job);
 }

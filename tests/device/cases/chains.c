@@ -93,31 +93,38 @@ static void run_for_cpu(Suite *suite, int chain) {
     }
 }
 
-/* The 7x7 stem of the ImageNet ResNets; the last has more bands than a GPU has blocks. */
+#define WIDE_WINDOW(depth, stride, padding)                                                        \
+    {                                                                                              \
+        {depth, 7, 7}, {stride, 2, 2}, {padding, 3, 3}, {                                          \
+            1, 1, 1                                                                                \
+        }                                                                                          \
+    }
+
+/* The 7x7 stem of the ImageNet and video ResNets. The two largest batches have more bands than a
+ * GPU has blocks. */
 static void run_wide_stems(Suite *suite) {
-    static const Layer stems[] = {{1, 3, 64, 2, 18, 224},
-                                  {3, 1, 64, 2, 13, 37},
-                                  {2, 4, 64, 2, 33, 7},
-                                  {1, 3, 64, 2, 5, 301},
-                                  {150, 3, 64, 2, 15, 6}};
+    static const Convolution stems[] = {
+        {"3x18x224", {1, 3, {1, 18, 224}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
+        {"1x13x37", {3, 1, {1, 13, 37}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
+        {"4x33x7", {2, 4, {1, 33, 7}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
+        {"3x5x301", {1, 3, {1, 5, 301}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
+        {"3x15x6", {150, 3, {1, 15, 6}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
+        {"3x3x14x112", {2, 3, {3, 14, 112}}, 64, 1, WIDE_WINDOW(3, 1, 1)},
+        {"2x7x9x11 depth stride", {2, 2, {7, 9, 11}}, 64, 1, WIDE_WINDOW(2, 2, 0)},
+        {"4x2x9x11 flat filter", {2, 4, {2, 9, 11}}, 64, 1, WIDE_WINDOW(1, 1, 1)},
+        {"3x15x7x6", {10, 3, {15, 7, 6}}, 64, 1, WIDE_WINDOW(3, 1, 1)}};
     static const Chain passes[] = {{OPERATION_CONVOLUTION_FORWARD, 0},
                                    {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
                                    {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0}};
     for (int i = 0; i < COUNT_OF(stems) * COUNT_OF(passes); i++) {
-        const Layer *stem = &stems[i / COUNT_OF(passes)];
+        const Convolution *stem = &stems[i / COUNT_OF(passes)];
         const Chain *pass = &passes[i % COUNT_OF(passes)];
-        Convolution convolution = {
-            .input = {stem->batch, stem->channels, {1, stem->height, stem->width}},
-            .filters = stem->filters,
-            .groups = 1,
-            .window = {{1, 7, 7}, {1, 2, 2}, {0, 3, 3}, {1, 1, 1}}};
         Label detail;
-        TEXT_SET(detail.characters, "chain wide stem %dx%dx%d batch %d", stem->channels,
-                 stem->height, stem->width, stem->batch);
-        suite_run_row(suite,
-                      (Row){cases_build_product, pass->kind, &convolution, pass->with,
-                            COVER_FP16 | COVER_BF16},
-                      detail.characters);
+        TEXT_SET(detail.characters, "chain wide stem %s", stem->name);
+        suite_run_row(
+            suite,
+            (Row){cases_build_product, pass->kind, stem, pass->with, COVER_FP16 | COVER_BF16},
+            detail.characters);
     }
 }
 
