@@ -15,7 +15,7 @@ host=$(uname -n)
 
 fail() {
     echo "FAILED $name: $*"
-    cat log
+    cat log run/positions.txt
     exit 1
 }
 

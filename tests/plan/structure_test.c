@@ -271,6 +271,26 @@ static void folded_work_is_charged_to_its_convolution_across_a_stamp(void **stat
     planned_free(planned);
 }
 
+static void ranks_that_fuse_differently_can_have_the_same_spans(void **state) {
+    (void)state;
+    Planned *ranks[2];
+    for (int rank = 0; rank < COUNT_OF(ranks); rank++) {
+        ranks[rank] = RESNET20("timing.detail=layer");
+        Program *program = &ranks[rank]->program;
+        for (int index = 0; rank == 1 && index < program->instructions.count; index++) {
+            Instruction *instruction = &program->instructions.items[index];
+            instruction->is_folded = instruction->slot != SLOT_OWN;
+        }
+        program->stamps_folded = true;
+        assert_ok(plan_add_stamps(program, TIMING_LAYER, false));
+    }
+    int count = ranks[0]->program.span_count;
+    assert_int_equal(ranks[1]->program.span_count, count);
+    assert_memory_equal(ranks[0]->program.spans, ranks[1]->program.spans, count * sizeof(Span));
+    planned_free(ranks[0]);
+    planned_free(ranks[1]);
+}
+
 static void a_folded_epilogue_adds_no_write_of_its_own(void **state) {
     (void)state;
     Planned *planned = RESNET20(DEFAULTS);
@@ -311,6 +331,7 @@ static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(vo
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(folded_work_is_charged_to_its_convolution_across_a_stamp),
+        cmocka_unit_test(ranks_that_fuse_differently_can_have_the_same_spans),
         cmocka_unit_test(a_folded_epilogue_adds_no_write_of_its_own),
         cmocka_unit_test(three_repeated_convolutions_save_a_tenth_of_resnet50s_activations),
         cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),

@@ -100,6 +100,8 @@ typedef struct Program {
     int bucket_count;
     int *fused_into; /* per layer: the layer whose operations do its work; itself as a rule */
 
+    /* Folded instructions get spans too, so that ranks which fuse differently have the same. */
+    bool stamps_folded;
     Span *spans;
     int span_count;
     int span_capacity;

@@ -74,7 +74,8 @@ static Status stamp_instructions(Stamper *stamper) {
             TRY(append_bucket(stamper, instruction));
             continue;
         }
-        if (instruction->stream == STREAM_COMPUTE && !is_event && !instruction->is_folded) {
+        bool has_span = !instruction->is_folded || program->stamps_folded;
+        if (instruction->stream == STREAM_COMPUTE && !is_event && has_span) {
             TRY(enter_span(stamper, instruction));
         }
         TRY(program_append(&stamper->stamped, instruction));

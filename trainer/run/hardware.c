@@ -65,6 +65,7 @@ static Status compare_surveys(Run *run, const Survey *all) {
     for (int rank = run->group->size - 1; rank >= 0; rank--) {
         run->device_sharers += all[rank].memory == own->memory;
         run->tuning_leader = all[rank].model == own->model ? rank : run->tuning_leader;
+        run->has_mixed_devices |= all[rank].model != own->model;
         TRY(check_rank(&all[0], &all[rank], rank));
     }
     return STATUS_OK;

@@ -28,6 +28,7 @@ typedef struct Run {
     Label fallback_reason; /* why it is not on a GPU; or empty */
     int device_sharers;    /* ranks on this rank's GPU, or on its host's memory */
     bool any_device_is_shared;
+    bool has_mixed_devices;
     int tuning_leader; /* the first rank with this rank's kind of card */
     Comm *comm;
     Pipeline training;   /* prepared only if there are steps to take */

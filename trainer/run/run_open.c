@@ -1,6 +1,7 @@
 /* Opening and closing a run. */
 #include "comm/watchdog.h"
 #include "core/clock.h"
+#include "core/hash.h"
 #include "core/memory.h"
 #include "trainer/run/stages.h"
 
@@ -21,6 +22,7 @@ static Status prepare_programs(Run *run) {
     bool is_injected = config->inject.rank < 0 || config->inject.rank == run->group->rank;
     training->launch_delay_ns = is_injected ? (int64_t)(config->inject.launch_us * 1e3) : 0;
     training->waits_at_stamps = config->timing.sync && run->device->info.asynchronous;
+    training->program.stamps_folded = run->has_mixed_devices;
     TRY(executor_prepare(training, config->timing.detail, run->training.feed.streams));
     if (job_evaluates(&run->job)) {
         TRY(executor_prepare(&run->evaluation.executor, TIMING_OFF, run->evaluation.feed.streams));
@@ -42,6 +44,20 @@ static Status follow_leader(Run *run, const Group *peers) {
     return status;
 }
 
+/* The ranks' records are compared span by span. */
+static Status compare_spans(Run *run) {
+    const Program *program = &run->training.executor.program;
+    uint64_t hash = hash_bytes(0, program->spans, (size_t)program->span_count * sizeof(Span));
+    int odd_rank = -1;
+    TRY(group_find_odd_rank(run->group, hash, &odd_rank));
+    return group_agree(
+        run->group, odd_rank < 0 ? STATUS_OK
+                                 : FAILURE("rank %d fused other layers than rank 0, so their times "
+                                           "cannot be compared; set timing.detail=phase or "
+                                           "exec.fuse=false",
+                                           odd_rank));
+}
+
 /* One rank tunes for each kind of card, so that ranks do not differ by chance. */
 static Status tune(Run *run) {
     int64_t start_ns = clock_now_ns();
@@ -52,7 +68,7 @@ static Status tune(Run *run) {
     TRY(group_agree(run->group, follow_leader(run, &peers)));
     group_close(&peers);
     run->tuning_s = clock_ms_since(start_ns) * 1e-3;
-    return STATUS_OK;
+    return compare_spans(run);
 }
 
 /* Tuning scribbles on the weights, so they go up after it. */
