@@ -1,6 +1,6 @@
-/* The watchdog's three threads. Whatever holds up the job may also hold up MPI, the device or the
- * file system, so the judge touches none of them and can always end the process. The courier makes
- * the MPI calls, and the clerk asks the device and writes the files. */
+/* The watchdog's three threads. Whatever holds up the job may also hold up MPI or the file
+ * system, so the judge touches neither and can always end the process. The courier makes the MPI
+ * calls, and the clerk finds the place in the step and writes the files. None calls the device. */
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>

@@ -58,7 +58,7 @@ Status cuda_query(Device *device, Stream stream, bool *idle) {
     return cuda_check(result, "cudaStreamQuery");
 }
 
-/* Thread-local, so that the loader and the watchdog may use the GPU meanwhile. */
+/* Thread-local, so that other threads may use the GPU meanwhile. */
 Status cuda_begin_capture(Device *device) {
     TRY(cuda_enter(device));
     return CUDA_CALL(cudaStreamBeginCapture, cuda_native_stream(device, STREAM_COMPUTE),

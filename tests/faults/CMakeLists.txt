@@ -31,6 +31,6 @@ fault_test(faults_endings cpu CASES
 amptrain_test(faults_kills COMMAND ${PROJECT_SOURCE_DIR}/scripts/kill-study.sh
               $<TARGET_FILE:amptrain> 3)
 if(AMPTRAIN_HAS_NCCL)
-  fault_test(faults_nccl_graph cuda CASES a_stopped_rank_is_named OVERRIDES comm.backend=nccl
-             LABELS gpu)
+  fault_test(faults_nccl_graph cuda CASES a_stopped_rank_is_named a_rank_stopped_later_is_named
+             OVERRIDES comm.backend=nccl LABELS gpu)
 endif()

@@ -3,10 +3,11 @@
 
 collective='the (all-reduce of gradient bucket 0|(forward|backward) all-reduce of batch norm b1)'
 
-# stop_rank RANKS RANK
+# stop_rank RANKS RANK [SECONDS_AFTER_THE_FIRST_RECORDS]
 stop_rank() {
     start "$1"
     await has_steps
+    sleep "${3:-0}"
     kill -STOP "$(<"pid.$2")"
     local stopped=$SECONDS
     ends_with 1
@@ -14,11 +15,16 @@ stop_rank() {
 }
 
 a_stopped_rank_is_named() {
-    stop_rank 2 1
+    stop_rank 2 1 "${1:-0}"
     says "rank 1 on $host has not answered.*rank 0 is waiting at step [0-9]+ in $collective"
     has_status failed
     reports "rank 0 on $host: waiting at step [0-9]+ in $collective"
     reports "rank 1 on $host: silent"
+}
+
+# Away from the gather of records, the host is as far ahead of a GPU as it gets.
+a_rank_stopped_later_is_named() {
+    a_stopped_rank_is_named 0.3
 }
 
 a_stopped_rank_0_is_named() {

@@ -68,10 +68,9 @@ static Status prepare_timing(Executor *executor) {
     if (program->stamp_count == 0) {
         return STATUS_OK;
     }
-    TRY(device->functions->allocate(device, MEMORY_DEVICE, program->buffers[BUFFER_STAMPS].bytes,
+    TRY(device->functions->allocate(device, executor->shares_stamps ? MEMORY_SHARED : MEMORY_DEVICE,
+                                    program->buffers[BUFFER_STAMPS].bytes,
                                     &executor->buffers[BUFFER_STAMPS]));
-    TRY(device->functions->allocate(device, MEMORY_SHARED, program->buffers[BUFFER_STAMPS].bytes,
-                                    (void **)&executor->stamp_copy));
     for (int stamp = 0; stamp < STAMP_FIRST_PLANNED; stamp++) {
         Operation operation = {.kind = OPERATION_STAMP};
         operation.operands[OPERAND_OUTPUT] =

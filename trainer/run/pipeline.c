@@ -142,7 +142,7 @@ static Status wait_for_data(Pipeline *pipeline, Flight *flight) {
 static Note note_stepping(Pipeline *pipeline) {
     watchdog_follow(whereabouts_locate, pipeline);
     watchdog_note_task(pipeline->plan.training ? "training" : "evaluation");
-    return watchdog_note((Note){ACTIVITY_COMPUTING, "a step", pipeline->group->size});
+    return watchdog_note((Note){ACTIVITY_COMPUTING, NULL, pipeline->group->size});
 }
 
 Status pipeline_step(Pipeline *pipeline) {

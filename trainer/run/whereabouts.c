@@ -1,12 +1,9 @@
 #include "trainer/run/whereabouts.h"
 
-#include "core/clock.h"
 #include "core/memory.h"
 #include "trainer/run/pipeline.h"
 
 #define PEEK(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
-
-enum { COPY_POLLS = 200, COPY_POLL_NS = 1000000 };
 
 /* The steps that the device has finished, and its clock at the end of the last. */
 static int64_t count_finished(const Pipeline *pipeline, int64_t *end_ns) {
@@ -23,38 +20,21 @@ static int64_t count_finished(const Pipeline *pipeline, int64_t *end_ns) {
     return finished;
 }
 
-static bool fetch_stamps(const Executor *executor) {
-    Device *device = executor->device;
-    size_t bytes = executor->program.buffers[BUFFER_STAMPS].bytes;
-    if (bytes == 0 ||
-        device->functions->copy(device, STREAM_TRANSFER, executor->stamp_copy,
-                                executor->buffers[BUFFER_STAMPS], bytes) != STATUS_OK) {
-        return false;
-    }
-    bool is_idle = false;
-    for (int poll = 0; poll < COPY_POLLS && !is_idle; poll++) {
-        clock_sleep_ns(COPY_POLL_NS);
-        if (device->functions->query(device, STREAM_TRANSFER, &is_idle) != STATUS_OK) {
-            return false;
-        }
-    }
-    return is_idle;
-}
-
 /* Stamps older than `since_ns` are left from the step before. */
 static Span find_open_span(const Executor *executor, int64_t since_ns, uint64_t *progress) {
     const Program *program = &executor->program;
-    const int64_t *stamps = executor->stamp_copy;
+    const int64_t *stamps = executor->buffers[BUFFER_STAMPS];
     Span open = {.phase = PHASE_DATA, .layer = -1};
     int64_t latest_ns = since_ns + 1;
     int bucket = -1;
     for (int index = 0; index < program->span_count; index++) {
         const Span *span = &program->spans[index];
-        int64_t begin_ns = stamps[span->begin_stamp];
+        int64_t begin_ns = PEEK(stamps[span->begin_stamp]);
         if (span->lane == LANE_COMPUTE && begin_ns >= latest_ns) {
             open = *span;
             latest_ns = begin_ns;
-        } else if (span->lane == LANE_COMM && bucket < 0 && stamps[span->end_stamp] <= since_ns) {
+        } else if (span->lane == LANE_COMM && bucket < 0 &&
+                   PEEK(stamps[span->end_stamp]) <= since_ns) {
             bucket = span->bucket;
         }
     }
@@ -89,12 +69,13 @@ static void name_unstamped(const Pipeline *pipeline, const Instruction *issuing,
                      .pass = issuing->pass,
                      .bucket = PEEK(executor->awaited_bucket)};
         name_span(pipeline, &span, position);
-    } else if (pipeline->plan.training) {
+    } else if (pipeline->plan.training && pipeline->group->size > 1) {
         position->activity = ACTIVITY_WAITING;
         TEXT_SET(position->place, "a kernel or a collective that no stamp tells apart");
     } else {
         position->activity = ACTIVITY_COMPUTING;
-        TEXT_SET(position->place, "a batch of the evaluation");
+        TEXT_SET(position->place, "%s",
+                 pipeline->plan.training ? "a kernel" : "a batch of the evaluation");
     }
 }
 
@@ -109,7 +90,7 @@ bool whereabouts_locate(void *context, Position *position) {
     }
     position->step = pipeline->plan.training ? finished + 1 : position->step;
     position->progress = (uint64_t)finished + (uintptr_t)issuing;
-    if (fetch_stamps(executor)) {
+    if (executor->shares_stamps && executor->program.stamp_count > 0) {
         Span span = find_open_span(executor, end_ns, &position->progress);
         name_span(pipeline, &span, position);
     } else {

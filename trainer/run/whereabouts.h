@@ -1,5 +1,7 @@
 /* Tells the watchdog where in a step this rank is. A GPU runs behind the host, and inside a graph
- * the host sees nothing of it, so the answer comes from the stamps that the device has left. */
+ * the host sees nothing of it, so the answer comes from the stamps that the device has left.
+ * Nothing here calls the device: a launch that waits behind a hung step blocks other threads'
+ * calls. */
 #ifndef AMPTRAIN_TRAINER_RUN_WHEREABOUTS_H
 #define AMPTRAIN_TRAINER_RUN_WHEREABOUTS_H
 

@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(FINISH_THREADS) step_finish(FinishArguments jo
 __global__ void step_stamp(int64_t *stamp) {
     kernel_admit_successor();
     kernel_await_predecessor();
-    *stamp = clock_read_ns();
+    *static_cast<volatile int64_t *>(stamp) = clock_read_ns(); /* the host may be watching */
 }
 
 /* Admits no successor, which would hold multiprocessors that other streams could use. */
