@@ -2,6 +2,9 @@
 
 #include "comm/mpi_calls.h"
 #include "comm/watchdog.h"
+#include "core/clock.h"
+
+static double waited_ms;
 
 Status exchange_start_gather(const Group *group, const void *own, size_t size, void *all,
                              Exchange *exchange) {
@@ -18,7 +21,9 @@ Status exchange_start_maximum(const Group *group, int *value, Exchange *exchange
 
 static Status wait_for(Exchange *exchange) {
     Note previous = watchdog_note((Note){ACTIVITY_WAITING, exchange->name, exchange->ranks});
+    int64_t start_ns = clock_now_ns();
     Status status = mpi_wait(&exchange->request, PATIENCE_YIELD);
+    waited_ms += clock_ms_since(start_ns);
     (void)watchdog_note(previous);
     return status;
 }
@@ -31,6 +36,12 @@ Status exchange_advance(Exchange *exchange, bool wait) {
         exchange->is_active = !done;
     }
     return STATUS_OK;
+}
+
+double exchange_take_waited_ms(void) {
+    double taken_ms = waited_ms;
+    waited_ms = 0;
+    return taken_ms;
 }
 
 Status exchange_serve_peers(const Group *group) {

@@ -20,6 +20,8 @@ Status exchange_start_gather(const Group *group, const void *own, size_t size, v
 Status exchange_start_maximum(const Group *group, int *value, Exchange *exchange);
 /* Clears `is_active` once it is over. */
 Status exchange_advance(Exchange *exchange, bool wait);
+/* How long this rank has waited in exchanges since the last call. */
+double exchange_take_waited_ms(void);
 
 /* MPI moves data only inside its calls, so a rank that waits for something else calls this. */
 Status exchange_serve_peers(const Group *group);

@@ -73,8 +73,8 @@ static void find_transfer(Attribution *attribution, int span) {
     }
 }
 
-/* The device's idle time before the first span. */
-static void split_idle(const Attribution *attribution, int rank, double *data_ms, double *host_ms) {
+/* The device's idle time before the first span, by phase. */
+static void split_idle(const Attribution *attribution, int rank, double *ms) {
     const RunFacts *facts = attribution->facts;
     int first = 0;
     while (first < facts->span_count && facts->spans[first].lane != LANE_COMPUTE) {
@@ -84,8 +84,10 @@ static void split_idle(const Attribution *attribution, int rank, double *data_ms
     if (first < facts->span_count) {
         idle_ms = fmax(attribution_locate_span(attribution, rank, first).begin_ms, 0);
     }
-    *data_ms = fmin(idle_ms, attribution->records[rank]->loader_wait_ms);
-    *host_ms = idle_ms - *data_ms;
+    const StepRecord *record = attribution->records[rank];
+    ms[PHASE_DATA] = fmin(idle_ms, record->loader_wait_ms);
+    ms[PHASE_WAIT] = fmin(idle_ms - ms[PHASE_DATA], record->peer_wait_ms);
+    ms[PHASE_HOST] = idle_ms - ms[PHASE_DATA] - ms[PHASE_WAIT];
 }
 
 /* The part of the backward spans that went into driving MPI. */
@@ -103,7 +105,7 @@ static double find_progress_share(const Attribution *attribution, int rank) {
 
 static void divide_compute_lane(Attribution *attribution, int rank, double *ms) {
     double progress_share = find_progress_share(attribution, rank);
-    split_idle(attribution, rank, &ms[PHASE_DATA], &ms[PHASE_HOST]);
+    split_idle(attribution, rank, ms);
     for (int i = 0; i < attribution->facts->span_count; i++) {
         const Span *span = &attribution->facts->spans[i];
         if (span->lane != LANE_COMPUTE) {
@@ -199,7 +201,7 @@ int64_t attribution_align_origin(const Attribution *attribution, int rank) {
 }
 
 int attribution_bound_events(const RunFacts *facts) {
-    return 2 * facts->span_count + 2;
+    return 2 * facts->span_count + 3;
 }
 
 /* Lists `*event` as the next stretch, unless it is empty, and moves its beginning past it. */
@@ -214,12 +216,12 @@ static int list_stretch(TimelineEvent *event, Phase phase, double ms, TimelineEv
 int attribution_list_events(const Attribution *attribution, int rank, int64_t zero_ns,
                             TimelineEvent *events) {
     double origin_ms = elapsed_ms(zero_ns, attribution_align_origin(attribution, rank));
-    double data_ms = 0;
-    double host_ms = 0;
-    split_idle(attribution, rank, &data_ms, &host_ms);
+    double idle_ms[PHASE_COUNT];
+    split_idle(attribution, rank, idle_ms);
     TimelineEvent event = {.rank = rank, .layer = -1, .bucket = -1, .begin_ms = origin_ms};
-    int count = list_stretch(&event, PHASE_DATA, data_ms, events);
-    count += list_stretch(&event, PHASE_HOST, host_ms, &events[count]);
+    int count = list_stretch(&event, PHASE_WAIT, idle_ms[PHASE_WAIT], events);
+    count += list_stretch(&event, PHASE_DATA, idle_ms[PHASE_DATA], &events[count]);
+    count += list_stretch(&event, PHASE_HOST, idle_ms[PHASE_HOST], &events[count]);
     for (int i = 0; i < attribution->facts->span_count; i++) {
         const Span *span = &attribution->facts->spans[i];
         double begin_ms = origin_ms + attribution_locate_span(attribution, rank, i).begin_ms;

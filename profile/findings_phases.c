@@ -18,11 +18,18 @@ static void add_launch_bound(Diagnosis *diagnosis, double cost_ms) {
     Finding finding = findings_begin(CAUSE_LAUNCH_BOUND, PHASE_HOST, cost_ms);
     TEXT_SET(finding.text, "The device idles for %.0f%% of the step because the host is behind.",
              findings_percent(diagnosis, cost_ms));
-    TEXT_SET(finding.evidence,
-             "The host takes %.3f ms to issue the step's %d launches, and the device is idle for "
-             "%.3f ms%s.",
-             overall->enqueue_ms.mean, facts->launches_per_step, diagnosis->common_ms[PHASE_HOST],
-             diagnosis->summary->host_is_estimate ? " (estimated by replaying its work)" : "");
+    if (overall->enqueue_ms.mean > 0) {
+        TEXT_SET(
+            finding.evidence,
+            "The host takes %.3f ms to issue the step's %d launches, and the device is idle for "
+            "%.3f ms%s.",
+            overall->enqueue_ms.mean, facts->launches_per_step, diagnosis->common_ms[PHASE_HOST],
+            diagnosis->summary->host_is_estimate ? " (estimated by replaying its work)" : "");
+    } else { /* a CPU does the work as it issues it */
+        TEXT_SET(finding.evidence,
+                 "%.3f ms pass between one step and the next, with a median of %.3f ms.",
+                 diagnosis->common_ms[PHASE_HOST], overall->phase_ms[PHASE_HOST].median);
+    }
     if (facts->eager_reason != NULL) {
         TEXT_SET(finding.next_step,
                  "Run the step as one graph with exec.graph=true (it is eager now: %s), or give "

@@ -32,11 +32,13 @@ typedef struct StepRecord {
     int64_t step; /* counted from 1 */
     int64_t epoch;
     /* The device's clock when the step before ended, or when stepping resumed after a pause. From
-     * here to the first span the device was idle: DATA up to `loader_wait_ms`, HOST beyond it. */
+     * here to the first span the device was idle: DATA up to `loader_wait_ms`, WAIT up to
+     * `peer_wait_ms`, and HOST beyond them. */
     int64_t origin_ns;
     double step_ms;        /* by the host's clock, over the same interval */
     double enqueue_ms;     /* the host issuing the step, without its waits */
     double loader_wait_ms; /* the host waiting for data */
+    double peer_wait_ms;   /* the host waiting for other ranks' records or votes */
     double host_sync_ms;   /* the host waiting for the device in mid-step */
     double progress_ms;    /* inside BACKWARD spans but spent driving MPI: counts as ALLREDUCE */
     double loss_sum;

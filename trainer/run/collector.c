@@ -7,6 +7,14 @@
 #include "comm/watchdog.h"
 #include "core/memory.h"
 
+/* The queue lets training go on while the writer waits for a slow disk. */
+enum { MOST_QUEUED_BATCHES = 256, MOST_QUEUED_BYTES = 16 << 20 };
+
+typedef struct Batch {
+    char *records;
+    int steps;
+} Batch;
+
 struct Collector {
     Group group;
     Recorder *recorder;
@@ -24,8 +32,10 @@ struct Collector {
     bool has_writer;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    char *writing;
-    int to_write;
+    Batch queue[MOST_QUEUED_BATCHES]; /* a ring; the batch being written is still in it */
+    int capacity;
+    int first;
+    int queued;
     bool is_closing;
     Status status;
     char message[STATUS_MESSAGE_SIZE];
@@ -40,41 +50,49 @@ static void swap(char **left, char **right) {
 static void *write_batches(void *argument) {
     Collector *collector = argument;
     pthread_mutex_lock(&collector->mutex);
-    while (!collector->is_closing || collector->to_write > 0) {
-        int steps = collector->to_write;
-        if (steps == 0) {
+    while (!collector->is_closing || collector->queued > 0) {
+        if (collector->queued == 0) {
             pthread_cond_wait(&collector->changed, &collector->mutex);
             continue;
         }
+        Batch batch = collector->queue[collector->first];
         pthread_mutex_unlock(&collector->mutex);
-        Status status = recorder_add_steps(collector->recorder, collector->writing, steps);
+        Status status = recorder_add_steps(collector->recorder, batch.records, batch.steps);
         pthread_mutex_lock(&collector->mutex);
         if (status != STATUS_OK && collector->status == STATUS_OK) {
             collector->status = status;
             TEXT_SET(collector->message, "%s", status_message());
         }
-        collector->to_write = 0;
+        collector->first = (collector->first + 1) % collector->capacity;
+        collector->queued--;
         pthread_cond_broadcast(&collector->changed);
     }
     pthread_mutex_unlock(&collector->mutex);
     return NULL;
 }
 
-/* Waits until the writer is free, then gives it that many arrived steps (which may be none). */
+/* With the mutex held. */
+static void wait_until_queued(Collector *collector, int most) {
+    while (collector->queued > most) {
+        pthread_cond_wait(&collector->changed, &collector->mutex);
+    }
+}
+
+/* Queues that many arrived steps. With none, it waits until the writer has done all. */
 static Status hand_to_writer(Collector *collector, int steps) {
     if (!collector->has_writer) {
         return STATUS_OK;
     }
     pthread_mutex_lock(&collector->mutex);
-    while (collector->to_write > 0) {
-        pthread_cond_wait(&collector->changed, &collector->mutex);
-    }
+    wait_until_queued(collector, steps > 0 ? collector->capacity - 1 : 0);
     Status status = collector->status;
     if (status != STATUS_OK) {
         status_set_message("%s", collector->message);
     } else if (steps > 0) {
-        swap(&collector->arriving, &collector->writing);
-        collector->to_write = steps;
+        Batch *batch =
+            &collector->queue[(collector->first + collector->queued++) % collector->capacity];
+        swap(&collector->arriving, &batch->records);
+        batch->steps = steps;
         pthread_cond_broadcast(&collector->changed);
     }
     pthread_mutex_unlock(&collector->mutex);
@@ -120,16 +138,19 @@ Status collector_flush(Collector *collector) {
 
 void collector_abandon(Collector *collector, const char *reason) {
     pthread_mutex_lock(&collector->mutex);
-    while (collector->to_write > 0) {
-        pthread_cond_wait(&collector->changed, &collector->mutex);
-    }
+    wait_until_queued(collector, 0);
     (void)recorder_abandon(collector->recorder, reason);
     pthread_mutex_unlock(&collector->mutex);
 }
 
 static Status start_writer(Collector *collector, size_t batch_bytes) {
-    TRY(ALLOCATE(collector->arriving, batch_bytes * (size_t)collector->group.size));
-    TRY(ALLOCATE(collector->writing, batch_bytes * (size_t)collector->group.size));
+    size_t bytes = batch_bytes * (size_t)collector->group.size;
+    size_t fitting = MAXIMUM(MOST_QUEUED_BYTES / bytes, (size_t)1);
+    collector->capacity = (int)MINIMUM(fitting, (size_t)MOST_QUEUED_BATCHES);
+    TRY(ALLOCATE(collector->arriving, bytes));
+    for (int i = 0; i < collector->capacity; i++) {
+        TRY(ALLOCATE(collector->queue[i].records, bytes));
+    }
     int error = pthread_create(&collector->writer, NULL, write_batches, collector);
     collector->has_writer = error == 0;
     return error == 0 ? STATUS_OK : FAILURE("cannot start the record writer: %s", strerror(error));
@@ -167,6 +188,8 @@ void collector_close(Collector *collector) {
     free(collector->filling);
     free(collector->sending);
     free(collector->arriving);
-    free(collector->writing);
+    for (int i = 0; i < collector->capacity; i++) {
+        free(collector->queue[i].records);
+    }
     free(collector);
 }

@@ -60,6 +60,7 @@ static Status collect_result(Pipeline *pipeline) {
                      .step_ms = (double)(flight->seen_ns - pipeline->last_seen_ns) * 1e-6,
                      .enqueue_ms = flight->enqueue_ms,
                      .loader_wait_ms = flight->loader_wait_ms,
+                     .peer_wait_ms = flight->peer_wait_ms,
                      .host_sync_ms = flight->waits.sync_ms,
                      .progress_ms = flight->waits.progress_ms,
                      .loss_sum = state->loss_sum,
@@ -152,8 +153,9 @@ Status pipeline_step(Pipeline *pipeline) {
     }
     TRY(wait_until_in_flight(pipeline, (pipeline->feed.streams ? STREAM_SLOTS : RESULT_SLOTS) - 1));
     Flight *flight = &pipeline->flights[pipeline->issued % RESULT_SLOTS];
-    *flight = (Flight){0};
+    *flight = (Flight){.peer_wait_ms = exchange_take_waited_ms()};
     if (pipeline->is_paused) {
+        flight->peer_wait_ms = 0;
         TRY(executor_issue_stamp(&pipeline->executor, STAMP_RESUME));
         flight->resumed_ns = clock_now_ns();
         pipeline->is_paused = false;

@@ -16,6 +16,7 @@ typedef struct Flight {
     int64_t seen_ns;    /* when its result appeared */
     double enqueue_ms;
     double loader_wait_ms;
+    double peer_wait_ms;
     HostWaits waits;
 } Flight;
 
