@@ -52,6 +52,7 @@ static Status replay(Pipeline *pipeline, const StepState *skipped, Autopsy *auto
     CapturedGraph *graph = executor->graph;
     executor->graph = NULL;
     executor->between_launches = inspect_output;
+    executor->before_blocking = NULL;
     executor->context = autopsy;
     Status status = executor_issue_step(executor, &waits);
     executor->graph = graph;
