@@ -167,6 +167,20 @@ static void the_first_descent_of_the_scale_is_not_overflow_but_later_skips_are(v
     assert_int_equal(summary->overflows[summary->overflow_count - 1].step, 250);
 }
 
+static void a_loss_that_is_not_finite_is_overflow_from_the_start(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(1);
+    StepRecord *record = &job->ranks[0].record;
+    simulation_open(job, NULL);
+    record->skipped = 1;
+    record->loss_sum = NAN;
+    for (int halvings = 0; halvings < 14; halvings++) {
+        record->loss_scale = (float)(65536 >> halvings);
+        simulation_step(job, 1);
+    }
+    assert_contains(expect_first(simulation_finish(job), CAUSE_OVERFLOW, 10)->text, "100%");
+}
+
 static void sockets_beside_infiniband_follow_the_all_reduce_that_they_slow(void **state) {
     (void)state;
     Simulation *job = make_slow_job(AT_BLOCKED, 30);
@@ -311,6 +325,7 @@ int main(void) {
         cmocka_unit_test(layers_are_judged_against_the_measured_ceilings),
         cmocka_unit_test(tensor_cores_are_missed_only_on_a_card_that_has_them),
         cmocka_unit_test(the_first_descent_of_the_scale_is_not_overflow_but_later_skips_are),
+        cmocka_unit_test(a_loss_that_is_not_finite_is_overflow_from_the_start),
         cmocka_unit_test(sockets_beside_infiniband_follow_the_all_reduce_that_they_slow),
         cmocka_unit_test(shared_cores_are_named),
         cmocka_unit_test(a_rival_process_is_told_from_a_shared_physical_core),

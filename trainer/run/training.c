@@ -112,18 +112,18 @@ static Status take_step(Training *training) {
 
 static Status explain_giving_up(const Training *training) {
     Run *run = training->run;
+    bool is_dynamic = run->training.plan.finish.scaler.dynamic;
     int layer = -1;
     TRY(autopsy_find_layer(run, &layer));
     layer = layer >= 0 ? layer : run->progress.nonfinite_layer;
     return group_agree(
         run->group,
         FAILURE("%d steps in a row were not finite at the loss scale's %s of %g, first in layer "
-                "%s; lower optimizer.lr, check the data, or give that layer fp32 with "
+                "%s; lower %soptimizer.lr, check the data, or give that layer fp32 with "
                 "amp.layer_precision",
-                MOST_HOPELESS_STEPS,
-                run->training.plan.finish.scaler.dynamic ? "floor" : "fixed value",
-                run->progress.loss_scale,
-                layer >= 0 ? run->job.graph.layers[layer].name : "(unknown)"));
+                MOST_HOPELESS_STEPS, is_dynamic ? "floor" : "fixed value", run->progress.loss_scale,
+                layer >= 0 ? run->job.graph.layers[layer].name : "(unknown)",
+                is_dynamic ? "" : "amp.loss_scale or "));
 }
 
 static Status train_to_the_end(Training *training) {
