@@ -102,8 +102,9 @@ static void append_row(const Columns *columns, const Outcome *outcome, Text *tex
     if (columns->has_groups) {
         text_append(text, " %5d", outcome->group + 1);
     }
-    text_append(text, "  %s%s\n", summary->finding_count > 0 ? name_leading_cause(summary) : "-",
-                summary->facts.injected != NULL ? " (injected)" : "");
+    text_append(text, "  %s%s%s\n", summary->finding_count > 0 ? name_leading_cause(summary) : "-",
+                summary->facts.injected != NULL ? " (injected)" : "",
+                summary->includes_warmup ? " (warm-up only)" : "");
 }
 
 Status outcomes_write_text(const Outcome *outcomes, int count, Text *text) {
@@ -115,6 +116,9 @@ Status outcomes_write_text(const Outcome *outcomes, int count, Text *text) {
         text_append(text, "== %s\n", outcomes[i].name);
         if (summary->facts.eager_reason != NULL) {
             wrap_append(text, 0, "Not one graph: ", summary->facts.eager_reason);
+        }
+        if (summary->includes_warmup) {
+            text_append(text, "Only warm-up steps were timed; raise train.steps.\n");
         }
         TRY(summary_write_findings(summary, text));
         text_append(text, "\n");

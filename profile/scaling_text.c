@@ -57,7 +57,7 @@ Status scaling_write_text(const Scaling *scaling, Text *text) {
     text_append(text, "Measured %s scaling of %s: %s, %s, on %s\n", scaling->mode, scaling->name,
                 scaling->data, scaling->precision, scaling->hardware);
     if (scaling->injected[0] != '\0') {
-        wrap_append(text, 0, "", scaling->injected);
+        wrap_append(text, 0, "INJECTED: ", scaling->injected);
     }
     write_runs(scaling, text);
     const ScalingRun *last = &scaling->runs[scaling->run_count > 0 ? scaling->run_count - 1 : 0];

@@ -102,8 +102,10 @@ Status summary_read_file(const char *folder, Summary **summary) {
     TRY(files_format_path(path, "%s/" SUMMARY_FILE, folder));
     if (!files_is_file(path)) {
         return BAD_INPUT("%s is not a run folder: %s", folder,
-                         files_is_folder(folder) ? "it has no " SUMMARY_FILE
-                                                 : "there is no folder of that name");
+                         files_is_folder(folder)
+                             ? "it has no " SUMMARY_FILE
+                               "; a sweep or a study keeps its runs in subfolders"
+                             : "there is no folder of that name");
     }
     TRY(files_read(path, MAX_SUMMARY_BYTES, &text, &size));
     Status status = summary_parse(path, text, size, summary);

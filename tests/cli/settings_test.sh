@@ -26,9 +26,9 @@ keys_without_effect_get_one_note_each() {
   launch 0 -np 1 "$amptrain" plan job.yml model.name=resnet20 model.shortcut=projection \
     optimizer.eps=1e-3 'data.name=[synthetic,mnist]'
   expect_notes optimizer.eps
-  alone 0 train.steps=4 optimizer.schedule=multistep optimizer.milestones=4 amp.precision=bf16 \
+  alone 0 train.steps=4 timing.trace_steps=2 optimizer.schedule=multistep optimizer.milestones=4 amp.precision=bf16 \
     output.dir=first
-  expect_notes optimizer.milestones
+  expect_notes optimizer.milestones timing.trace_steps
 }
 
 a_new_head_takes_the_place_of_one_for_other_classes() {
@@ -59,6 +59,25 @@ a_resumed_job_may_differ_from_its_checkpoint() {
   expect_lines 1 errors 'for the optimizer sgd, not adamw; .* set model.weights$'
 }
 
+a_sweep_runs_what_its_rows_are_named_after() {
+  local sweep=(-np 1 "$amptrain" sweep job.yml train.steps=3)
+  launch 2 "${sweep[@]}" data.batch_per_rank=4,8 data.global_batch=16
+  expect_lines 1 errors 'a later override undoes data.batch_per_rank=4$'
+  launch 2 "${sweep[@]}" amp.precision=fp32,fp16 amp=null
+  expect_lines 1 errors 'a later override undoes amp.precision=fp32$'
+  launch 0 "${sweep[@]}" amp=null amp.precision=fp32,fp16
+  expect_lines 2 output '^amp.precision=.*\(warm-up only\)$'
+}
+
+# The early rank can only wait for the other's records, which is no fault of its own.
+without_collectives_only_the_late_rank_is_named() {
+  launch 0 -np 2 "$amptrain" job.yml comm.enabled=false inject.rank=1 inject.delay_ms=50 train.steps=24
+  expect_lines 1 output 'Rank 1 on .* slower than the others.* in backward'
+  expect_lines 0 output 'Rank 0 on .* slower than the others|launch_bound'
+}
+
 keys_without_effect_get_one_note_each
+a_sweep_runs_what_its_rows_are_named_after
+without_collectives_only_the_late_rank_is_named
 a_new_head_takes_the_place_of_one_for_other_classes
 a_resumed_job_may_differ_from_its_checkpoint

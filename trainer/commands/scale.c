@@ -156,7 +156,7 @@ static Status check_same_runs(const Study *study, const Group *world) {
 static Status prepare_folder(Study *study) {
     TRY(scale_apply_links(&study->options, &study->network));
     TRY(WHILE_WRITING(experiment_create_folder(&study->config, "scale", &study->folder)));
-    log_line("%s scaling at %d rank counts, %d times each, into %s",
+    log_line("%s scaling; rank counts: %d, repeats: %d, folder: %s",
              study->options.is_strong ? "strong" : "weak", study->options.size_count,
              study->options.repeats, study->folder.path);
     return STATUS_OK;

@@ -40,6 +40,39 @@ static Status read_command(Sweep *sweep, const Arguments *arguments, Axis **axes
     return config_load(path, plain, plain_count, &sweep->base);
 }
 
+static Status compare_configs(const Config *left, const Config *right, bool *are_same) {
+    Text texts[2] = {0};
+    Status status = config_write_yaml(left, &texts[0]);
+    status = status == STATUS_OK ? config_write_yaml(right, &texts[1]) : status;
+    *are_same = strcmp(text_string(&texts[0]), text_string(&texts[1])) == 0;
+    text_free(&texts[0]);
+    text_free(&texts[1]);
+    return status;
+}
+
+/* A row is named after its listed values, so a later override must not undo one. */
+static Status check_value_holds(const Config *row, const char *override) {
+    Config again = {0};
+    bool holds = false;
+    Status status = experiment_derive(row, &override, 1, &again);
+    status = status == STATUS_OK ? compare_configs(row, &again, &holds) : status;
+    config_free(&again);
+    TRY(status);
+    return holds ? STATUS_OK : BAD_INPUT("a later override undoes %s", override);
+}
+
+/* The row's overrides end with one from each axis. A whole section may be refined later. */
+static Status derive_row(const Config *base, const Variant *row, const Axis *axes, int axis_count,
+                         Config *config) {
+    TRY(experiment_derive(base, row->overrides, row->override_count, config));
+    for (int i = 0; i < axis_count; i++) {
+        const char *override = row->overrides[row->override_count - axis_count + i];
+        bool is_key = override[strcspn(override, ".=")] == '.';
+        TRY(axes[i].count > 1 && is_key ? check_value_holds(config, override) : STATUS_OK);
+    }
+    return STATUS_OK;
+}
+
 static Status make_trials(Sweep *sweep, Arguments *arguments) {
     bool is_small = arguments_take_flag(arguments, SWEEP_SMALL);
     Axis *axes = NULL;
@@ -54,9 +87,9 @@ static Status make_trials(Sweep *sweep, Arguments *arguments) {
         TRY(ARENA_ALLOCATE(&sweep->arena, sweep->trials[i], 1));
         Trial *trial = sweep->trials[sweep->trial_count++];
         TEXT_SET(trial->outcome.name, "%s", rows[i].name);
-        TRY(status_add_context(experiment_derive(&sweep->base, rows[i].overrides,
-                                                 rows[i].override_count, &trial->config),
-                               "variant '%s'", rows[i].name));
+        TRY(status_add_context(
+            derive_row(&sweep->base, &rows[i], axes, arguments->count - 1, &trial->config),
+            "variant '%s'", rows[i].name));
     }
     return STATUS_OK;
 }

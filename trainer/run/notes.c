@@ -87,6 +87,8 @@ void header_print_length_notes(const Run *run) {
     }
     job_note_if_set(job, config->inject.overflow_step > job->total_steps, "inject.overflow_step",
                     "after the last step");
+    job_note_if_set(job, job->total_steps - run->first_step <= config->timing.warmup_steps,
+                    "timing.trace_steps", "in a run that ends within timing.warmup_steps");
     if (schedule->warmup_steps > job->total_steps) {
         log_note("the run ends within optimizer.warmup_steps, and never reaches optimizer.lr");
     }
