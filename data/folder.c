@@ -1,6 +1,7 @@
 /* Class folders of images: PATH/train/CLASS beside a val or test folder, or just PATH/CLASS. Only
  * the names are kept in memory; each read decodes a file. */
 #include <string.h>
+#include <strings.h>
 
 #include "core/log.h"
 #include "core/memory.h"
@@ -94,6 +95,14 @@ static Status list_test_split(const char *location, FolderSet *set) {
     return STATUS_OK;
 }
 
+static bool has_any_case(const Names *names, const char *name) {
+    bool found = false;
+    for (int i = 0; i < names->count; i++) {
+        found |= strcasecmp(names->items[i], name) == 0;
+    }
+    return found;
+}
+
 static Status list_splits(const char *location, FolderSet *set) {
     char *root = set->splits[SPLIT_TRAIN].root;
     TRY(files_format_path(root, "%s/train", location));
@@ -105,12 +114,13 @@ static Status list_splits(const char *location, FolderSet *set) {
     if (!divided) {
         TRY(files_format_path(root, "%s", location));
         TRY(listing_find_folders(root, &set->classes));
-        bool split_by_name = listing_find_name(&set->classes, "train") >= 0 &&
-                             (listing_find_name(&set->classes, "val") >= 0 ||
-                              listing_find_name(&set->classes, "test") >= 0);
+        const Names *names = &set->classes;
+        bool split_by_name = has_any_case(names, "train") &&
+                             (has_any_case(names, "val") || has_any_case(names, "test"));
         if (set->classes.count == 0 || split_by_name) {
-            return BAD_INPUT("%s has no class folders; images go in train/CLASS/ or in CLASS/",
-                             location);
+            return BAD_INPUT(
+                "%s has no class folders; images go in train/CLASS/ (lower case) or in CLASS/",
+                location);
         }
     }
     TRY(add_classes(set, SPLIT_TRAIN, &set->classes));

@@ -151,6 +151,14 @@ static void files_are_ordered_as_image_folder_orders_them(void **state) {
     assert_refused(fixture_read_all(&settings), "Zebra/loop is a link");
 }
 
+static void splits_in_capitals_are_not_taken_for_classes(void **state) {
+    (void)state;
+    DataSettings settings = fixture_settings(DATA_FOLDER, "capitals");
+    fixture_write("capitals", "Train/ant/1.png", grey_png(0));
+    fixture_write("capitals", "Test/ant/1.png", grey_png(0));
+    assert_refused(fixture_read_all(&settings), "train/CLASS/ (lower case)");
+}
+
 static void a_damaged_or_oversized_image_is_named(void **state) {
     (void)state;
     DataSettings settings = fixture_settings(DATA_FOLDER, "flat");
@@ -177,6 +185,7 @@ int main(void) {
         cmocka_unit_test(resizing_is_antialiased_and_exact_at_the_target_size),
         cmocka_unit_test(crops_follow_torchvisions_rules),
         cmocka_unit_test(files_are_ordered_as_image_folder_orders_them),
+        cmocka_unit_test(splits_in_capitals_are_not_taken_for_classes),
         cmocka_unit_test(a_damaged_or_oversized_image_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
