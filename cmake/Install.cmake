@@ -15,6 +15,11 @@ install(PROGRAMS scripts/fetch-data.sh DESTINATION ${CMAKE_INSTALL_DATADIR}/ampt
 install(FILES scripts/slurm.sbatch scripts/hosts.example DESTINATION ${CMAKE_INSTALL_DATADIR}/amptrain/scripts)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+# The docs link to ../configs.
+file(RELATIVE_PATH configs_from_docs "${CMAKE_INSTALL_FULL_DOCDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/amptrain/configs")
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/doc-links")
+file(CREATE_LINK "${configs_from_docs}" "${PROJECT_BINARY_DIR}/doc-links/configs" SYMBOLIC RESULT unlinked)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/doc-links/" DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)

@@ -6,5 +6,5 @@ set -euo pipefail
 # shellcheck source=scripts/peer/environment.sh
 source "$(dirname "$(realpath "$0")")/peer/environment.sh"
 
-choose_python torch
+has_option --help "$@" || choose_python torch
 run_comparison calibrate.py "$@"

@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
-# Checks amptrain's arithmetic and files against PyTorch on the CPU. --help lists the options.
+# Checks amptrain's arithmetic and files against PyTorch on the CPU.
 #   scripts/oracle.sh [CHECK...] [--list] [--amptrain PATH]
 set -euo pipefail
 # shellcheck source=scripts/peer/environment.sh
 source "$(dirname "$(realpath "$0")")/peer/environment.sh"
 
+if has_option --help "$@"; then # before anything is installed
+    sed -n '2,3s/^# //p' "$0"
+    exit
+fi
 choose_python torch torchvision timm safetensors numpy tensorboard
 run_comparison oracle.py "$@"

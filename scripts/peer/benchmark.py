@@ -32,7 +32,7 @@ def parse_options() -> argparse.Namespace:
     add("--cpu", action="store_true", help=f"time {' and '.join(CPU_WORKLOADS)} on the CPU")
     add("--forms", default="eager,best", help=f"of {','.join(FORMS)}; default: %(default)s")
     add("--no-peer", action="store_true", help="time amptrain alone")
-    add("--amptrain", required=True, metavar="PATH", help="the program; default: build it")
+    add("--amptrain", metavar="PATH", help="the program; default: build it")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for amptrain")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: all cores")
     add("--timeout", type=float, default=900, metavar="SECONDS", help="for each stage of a run")

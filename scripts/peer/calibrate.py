@@ -40,7 +40,7 @@ def imitate(amptrain: str, name: str, form: str, launch_us: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="calibrate.sh", description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path, metavar="BENCHMARK_FOLDER")
-    parser.add_argument("--amptrain", required=True, metavar="PATH", help="default: build it")
+    parser.add_argument("--amptrain", metavar="PATH", help="default: build it")
     options = parser.parse_args()
     path = options.folder / "benchmark.json"
     rows = json.loads(path.read_text()) if path.is_file() else {}

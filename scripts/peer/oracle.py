@@ -58,7 +58,7 @@ def main() -> int:
     add("checks", nargs="*", metavar="CHECK", help="those whose names start so; default: all")
     add("--list", action="store_true", help="print the checks' names")
     add("--seed", type=int, default=0, help="of the data and PyTorch's weights")
-    add("--amptrain", required=True, metavar="PATH", help="the program; default: build it")
+    add("--amptrain", metavar="PATH", help="the program; default: build it")
     options = parser.parse_intermixed_args()
     for start in options.checks:
         if not any(name.startswith(start) for name in CHECKS):

@@ -11,6 +11,7 @@ mv staged 'moved here'
 installed=$(find "$scratch/moved here" -type f -name amptrain)
 diff -r "$4/configs" "$(find 'moved here' -type d -name configs)" || fail "the configs differ"
 diff -r "$4/docs" "$(find 'moved here' -type d -name docs)" || fail "the docs differ"
+[ -d "$(find 'moved here' -type d -name docs)/../configs/repro" ] || fail "the docs' links are broken"
 
 ln -s "$installed" linked
 launch 0 -np 2 ./linked configs/resnet20.yml data.name=synthetic 'data.shape=[3,8,8]' \
