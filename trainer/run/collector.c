@@ -145,7 +145,7 @@ void collector_abandon(Collector *collector, const char *reason) {
 
 static Status start_writer(Collector *collector, size_t batch_bytes) {
     size_t bytes = batch_bytes * (size_t)collector->group.size;
-    size_t fitting = MAXIMUM(MOST_QUEUED_BYTES / bytes, (size_t)1);
+    size_t fitting = MAXIMUM(MOST_QUEUED_BYTES / (bytes + sizeof(Batch)), (size_t)1);
     collector->capacity = (int)MINIMUM(fitting, (size_t)MOST_QUEUED_BATCHES);
     TRY(ALLOCATE(collector->arriving, bytes));
     for (int i = 0; i < collector->capacity; i++) {
