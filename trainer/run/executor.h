@@ -40,7 +40,7 @@ typedef struct Executor {
     /* For the watchdog's thread. */
     const Instruction *issuing; /* NULL outside an eager step */
     int awaited_bucket;
-    bool shares_stamps; /* they lie in shared memory, where a stamp costs a GPU more */
+    bool shares_stamps; /* they lie in shared memory, at about 1 us a step on a GPU */
 } Executor;
 
 /* Gives the operations their addresses and kernels, tuning as it goes, then adds the stamps. The
