@@ -94,15 +94,17 @@ study_injected() {
   local results=$folder/injected.jsonl repeat phase percent step_ms compute_ms
   for repeat in 1 2 3; do train "baseline-$repeat"; done
   step_ms=$(jq -s 'map(.overall.step_ms.median) | min' "$folder"/baseline-?/summary.json)
-  compute_ms=$(for repeat in 1 2 3; do
+  for repeat in 1 2 3; do
     compute "baseline-$repeat" 0 && compute "baseline-$repeat" 1
-  done | jq -s 'sort | .[2]')
+  done >"$folder/baseline-compute"
+  compute_ms=$(jq -s 'sort | .[2]' "$folder/baseline-compute")
   for ((repeat = 1; repeat <= repeats; repeat++)); do
     for phase in data forward backward optimizer; do
       for percent in 10 30 100; do inject "$phase" "$percent" "$repeat"; done
     done
   done >"$results"
-  printf 'A healthy step takes %.1f ms.\n' "$step_ms"
+  printf 'A healthy step takes %.1f ms. Its compute varies by %.0f%% between cores and runs.\n' \
+    "$step_ms" "$(jq -s '100 * (max / min - 1)' "$folder/baseline-compute")"
   rate "injected: the right rank and phase lead" "$results" .named 95
   rate "injected: the cost is within 15% of the delay" "$results" '.cost_error | fabs <= 15' 95
   rate "injected: the other rank's compute stays within 10%" "$results" \
