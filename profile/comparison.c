@@ -129,7 +129,7 @@ static void explain_change(const Comparison *comparison, Text *verdict) {
     text_append(verdict, "The second run's step is %.3f ms (%.1f%%) %s: %.3f against %.3f ms.",
                 fabs(step->change_ms), 100 * fabs(step->change_ms) / step->before_ms,
                 step->change_ms > 0 ? "slower" : "faster", step->after_ms, step->before_ms);
-    if (comparison->before->facts.span_count == 0 || comparison->after->facts.span_count == 0) {
+    if (!comparison->has_phases) {
         text_append(verdict, " Phases were not timed in both runs.");
         return;
     }
@@ -169,6 +169,7 @@ static Status write_verdict(Comparison *comparison) {
 
 Status comparison_make(const Summary *before, const Summary *after, Comparison *comparison) {
     *comparison = (Comparison){.before = before, .after = after};
+    comparison->has_phases = before->facts.span_count > 0 && after->facts.span_count > 0;
     TRY(differences_list(comparison));
     comparison->step = comparison_compare_steps(before, after);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {

@@ -28,6 +28,7 @@ typedef struct Comparison {
     Difference *differences; /* settings first */
     int difference_count;
     Change step;
+    bool has_phases; /* both runs timed them */
     /* Each phase and then "other"; they add up to `step`. */
     Change phases[PHASE_COUNT + 1];
     /* With layer timing in both runs: layers matched by name, the largest change first, and then

@@ -78,9 +78,7 @@ Status comparison_write_text(const Comparison *comparison, Text *text) {
     append_differences(comparison, true, text);
     append_differences(comparison, false, text);
     append_heading("Milliseconds a step", text);
-    bool has_phases =
-        comparison->before->facts.span_count > 0 && comparison->after->facts.span_count > 0;
-    for (int i = 0; has_phases && i < COUNT_OF(comparison->phases); i++) {
+    for (int i = 0; comparison->has_phases && i < COUNT_OF(comparison->phases); i++) {
         const Change *phase = &comparison->phases[i];
         if (fabs(phase->before_ms) + fabs(phase->after_ms) >= 0.0005) {
             append_change(phase, text);
