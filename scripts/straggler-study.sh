@@ -42,12 +42,13 @@ amp: {precision: fp32}
 exec: {device: cpu, threads: 1}
 CONFIG
 
-# train NAME [key=value ...] leaves $folder/NAME/summary.json.
+# train NAME [key=value ...] leaves $folder/NAME/summary.json. Mapped by hardware thread, the ranks
+# would share one core, and each would speed up while the other is late.
 train() {
   local name=$1
   shift
   rm -rf "${folder:?}/$name"
-  if ! timeout 120 mpirun -np 2 --use-hwthread-cpus --bind-to hwthread "$amptrain" \
+  if ! timeout 120 mpirun -np 2 --use-hwthread-cpus --map-by core --bind-to hwthread "$amptrain" \
     "$folder/study.yml" "output.dir=$folder/$name" "$@" >"$folder/$name.log" 2>&1; then
     cat "$folder/$name.log" >&2
     exit 2
