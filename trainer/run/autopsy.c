@@ -51,11 +51,11 @@ static Status replay(Pipeline *pipeline, const StepState *skipped, Autopsy *auto
                              skipped)); /* still marked as overflowed, so nothing changes */
     CapturedGraph *graph = executor->graph;
     executor->graph = NULL;
-    executor->between_launches = inspect_output;
-    executor->before_blocking = NULL;
-    executor->context = autopsy;
+    ExecutorHooks hooks = executor->hooks;
+    executor->hooks = (ExecutorHooks){.between_launches = inspect_output, .context = autopsy};
     Status status = executor_issue_step(executor, &waits);
     executor->graph = graph;
+    executor->hooks = hooks;
     TRY(status);
     TRY(executor->device->functions->synchronize(executor->device, STREAM_COMPUTE));
     TRY(pipeline_write_state(pipeline, &present));

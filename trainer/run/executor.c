@@ -15,8 +15,8 @@ typedef struct Walk {
 } Walk;
 
 static Status announce_blocking(const Executor *executor) {
-    return executor->before_blocking != NULL ? executor->before_blocking(executor->context)
-                                             : STATUS_OK;
+    const ExecutorHooks *hooks = &executor->hooks;
+    return hooks->before_blocking != NULL ? hooks->before_blocking(hooks->context) : STATUS_OK;
 }
 
 static Status wait_for_device(Walk *walk) {
@@ -170,8 +170,8 @@ static Status walk_program(Walk *walk) {
         __atomic_store_n(&executor->issuing, &list->items[index], __ATOMIC_RELAXED);
         mark_phase(executor->device, &list->items[index], &phase);
         status = issue_and_account(walk, &list->items[index]);
-        if (!walk->is_captured && executor->between_launches != NULL) {
-            executor->between_launches(executor->context);
+        if (!walk->is_captured && executor->hooks.between_launches != NULL) {
+            executor->hooks.between_launches(executor->hooks.context);
         }
     }
     __atomic_store_n(&executor->issuing, NULL, __ATOMIC_RELAXED);

@@ -18,6 +18,13 @@ typedef struct PendingBucket {
     const Instruction *end_stamp; /* issued when the sum is over; or NULL */
 } PendingBucket;
 
+/* Called in mid-step. Either may be NULL. */
+typedef struct ExecutorHooks {
+    void (*between_launches)(void *context);
+    Status (*before_blocking)(void *context);
+    void *context;
+} ExecutorHooks;
+
 typedef struct Executor {
     Device *device;
     Comm *comm;
@@ -27,9 +34,7 @@ typedef struct Executor {
 
     bool waits_at_stamps;
     int64_t launch_delay_ns;
-    void (*between_launches)(void *context);  /* may be NULL */
-    Status (*before_blocking)(void *context); /* in mid-step; may be NULL */
-    void *context;
+    ExecutorHooks hooks;
 
     Event **events;
     Kernel *host_stamps[STAMP_FIRST_PLANNED];

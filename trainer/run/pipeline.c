@@ -192,9 +192,7 @@ Status pipeline_write_state(Pipeline *pipeline, const StepState *state) {
     }
     TRY(device_copy_now(executor->device, executor->buffers[BUFFER_STATE], state, sizeof *state));
     memset(executor->buffers[BUFFER_RESULTS], 0, executor->program.buffers[BUFFER_RESULTS].bytes);
-    executor->between_launches = notice_results;
-    executor->before_blocking = notice_earlier_steps;
-    executor->context = pipeline;
+    executor->hooks = (ExecutorHooks){notice_results, notice_earlier_steps, pipeline};
     pipeline->issued = pipeline->seen = pipeline->collected = state->step;
     pipeline->is_paused = true;
     return STATUS_OK;
