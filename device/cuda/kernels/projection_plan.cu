@@ -108,21 +108,22 @@ ProjectionPlaces place_side(const Operation *slot, bool reads_values, uint32_t t
 
 /* Takes as many of the wanted stages as fit. At the end the same memory holds each thread's sums.
  */
-bool fit_ring(uint32_t wanted_stages, uint32_t packs_after, uint32_t opening_packs,
-              ProjectionPlan *plan) {
+bool fit_ring(const LaunchContext *context, uint32_t wanted_stages, uint32_t packs_after,
+              uint32_t opening_packs, ProjectionPlan *plan) {
     ProjectionRing *ring = &plan->ring;
     for (ring->stages = wanted_stages; ring->stages >= MIN_STAGES; ring->stages--) {
         uint32_t packs = std::max(
             {ring->stages * ring->stage_packs + packs_after, opening_packs, BLOCK_THREADS * WIDE});
         plan->shared_bytes = (int)(packs * PACK_BYTES);
-        if (plan->shared_bytes <= plan->shared_limit_bytes) {
+        if (plan->shared_bytes <= context->shared_limit_bytes) {
             return true;
         }
     }
     return false;
 }
 
-bool lay_out_resident(const Task &task, uint32_t wanted_stages, ProjectionPlan *plan) {
+bool lay_out_resident(const LaunchContext *context, const Task &task, uint32_t wanted_stages,
+                      ProjectionPlan *plan) {
     const ProjectionForm &form = PROJECTION_FORMS[plan->form];
     bool accumulate = task.operation->accumulate;
     plan->tile_rows = is_forward(task.operation) ? form.forward_rows : form.backward_rows;
@@ -134,7 +135,8 @@ bool lay_out_resident(const Task &task, uint32_t wanted_stages, ProjectionPlan *
 
     /* The filter and the coefficients pass through on their way to the registers. */
     uint32_t opening_packs = form.source_channels * (form.slice_channels / WIDE + 1);
-    bool fits = fit_ring(wanted_stages, accumulate ? 0 : result_packs, opening_packs, plan);
+    bool fits =
+        fit_ring(context, wanted_stages, accumulate ? 0 : result_packs, opening_packs, plan);
     if (!accumulate) { /* nothing is fetched into the result, so one after the ring will do */
         ring->result.values = ring->stages * ring->stage_packs;
     }
@@ -142,7 +144,8 @@ bool lay_out_resident(const Task &task, uint32_t wanted_stages, ProjectionPlan *
 }
 
 /* A stage holds either a chunk with its filter or a band, which has as many packs. */
-bool lay_out_streamed(const Task &task, uint32_t wanted_stages, ProjectionPlan *plan) {
+bool lay_out_streamed(const LaunchContext *context, const Task &task, uint32_t wanted_stages,
+                      ProjectionPlan *plan) {
     constexpr uint32_t TILE_PACKS = STREAMED_ROWS * STREAMED_CHUNK_CHANNELS / WIDE;
     constexpr uint32_t FILTER_PACKS = STREAMED_SLICE_CHANNELS * STREAMED_CHUNK_CHANNELS / WIDE;
     ProjectionRing *ring = &plan->ring;
@@ -153,7 +156,7 @@ bool lay_out_streamed(const Task &task, uint32_t wanted_stages, ProjectionPlan *
     ring->filter = ring->stage_packs;
     ring->stage_packs = std::max(band_packs, ring->filter + FILTER_PACKS);
     uint32_t coefficient_packs = (uint32_t)task.operation->operands[OPERAND_INPUT].shape.channels;
-    return fit_ring(wanted_stages, coefficient_packs, 0, plan);
+    return fit_ring(context, wanted_stages, coefficient_packs, 0, plan);
 }
 
 } // namespace
@@ -161,7 +164,6 @@ bool lay_out_streamed(const Task &task, uint32_t wanted_stages, ProjectionPlan *
 bool projection_plan(const LaunchContext *context, const Task *task, int variant,
                      ProjectionPlan *plan) {
     *plan = {};
-    plan->shared_limit_bytes = context->shared_limit_bytes;
     if (variant < 0 || variant >= PROJECTION_VARIANT_COUNT) {
         return false;
     }
@@ -174,7 +176,7 @@ bool projection_plan(const LaunchContext *context, const Task *task, int variant
     bool offered = task->prologue != nullptr || task->epilogue != nullptr;
     auto lay_out = plan->streams_filter ? lay_out_streamed : lay_out_resident;
     return offered == (plan->takes_prologue || plan->takes_epilogue) &&
-           lay_out(trim_task(task, *plan), VARIANTS[variant].stages, plan);
+           lay_out(context, trim_task(task, *plan), VARIANTS[variant].stages, plan);
 }
 
 cudaError_t projection_launch(const LaunchContext *context, const Task *task,

@@ -36,7 +36,6 @@ typedef struct ProjectionPlan {
     int tile_rows;
     int slices; /* blocks that share a tile's result channels; a power of two */
     int shared_bytes;
-    int shared_limit_bytes;
     ProjectionRing ring;
 } ProjectionPlan;
 

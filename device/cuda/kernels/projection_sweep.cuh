@@ -232,7 +232,7 @@ cudaError_t sweep_launch(const LaunchContext *context, const ProjectionPlan &pla
     }
     if (error == cudaSuccess) { /* the card's limit, because plans of any size share the kernel */
         error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     plan.shared_limit_bytes);
+                                     context->shared_limit_bytes);
     }
     if (error != cudaSuccess) {
         return error;
