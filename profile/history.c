@@ -160,8 +160,10 @@ static void fill_series(const History *history, Summary *summary) {
 void history_fill(const History *history, Summary *summary) {
     fill_series(history, summary);
     Score recent = {0};
-    int64_t window = MINIMUM(RECENT_STEPS, DIVIDE_UP(history->rows, 10));
-    for (int64_t row = history->rows - window; row < history->rows; row++) {
+    /* Earlier launches' steps count, so that a resumed run ends with an unbroken one's figure. */
+    int64_t window =
+        MINIMUM(RECENT_STEPS, DIVIDE_UP(history->facts->first_step + history->rows, 10));
+    for (int64_t row = MAXIMUM(history->rows - window, 0); row < history->rows; row++) {
         recent = add_scores(recent, history->recent[row % RECENT_STEPS]);
     }
     rate_score(recent, &summary->train_loss, &summary->train_accuracy);

@@ -130,6 +130,22 @@ static void a_resumed_run_keeps_what_came_before_its_checkpoint(void **state) {
     summary_free(summary);
 }
 
+static void a_resumed_run_takes_its_loss_over_as_many_steps_as_an_unbroken_one(void **state) {
+    (void)state;
+    const struct {
+        int earlier_steps, steps_at_two;
+        double loss;
+    } launches[] = {{0, 96, 1.4}, {80, 16, 1.4}, {95, 1, 0.8}};
+    for (int i = 0; i < COUNT_OF(launches); i++) {
+        Simulation *job = simulation_reset(1);
+        job->facts.first_step = launches[i].earlier_steps;
+        simulation_run(job, launches[i].steps_at_two);
+        job->ranks[0].record.loss_sum = 16;
+        simulation_step(job, 4);
+        assert_near(simulation_finish(job)->train_loss, launches[i].loss, 1e-9);
+    }
+}
+
 static void thinning_keeps_outliers_and_the_mean(void **state) {
     (void)state;
     Path folder = support_scratch_path("thinned");
@@ -193,6 +209,7 @@ int main(void) {
         cmocka_unit_test(a_run_without_steps_or_without_stamps_is_reported),
         cmocka_unit_test(a_run_that_died_is_rebuilt_from_its_whole_steps),
         cmocka_unit_test(a_resumed_run_keeps_what_came_before_its_checkpoint),
+        cmocka_unit_test(a_resumed_run_takes_its_loss_over_as_many_steps_as_an_unbroken_one),
         cmocka_unit_test(thinning_keeps_outliers_and_the_mean),
         cmocka_unit_test(the_samples_of_version_one_still_open),
         cmocka_unit_test(newer_and_damaged_files_are_refused_by_name),
