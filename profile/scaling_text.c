@@ -78,19 +78,20 @@ Status scaling_write_text(const Scaling *scaling, Text *text) {
 Status scaling_to_csv(const Scaling *scaling, Text *csv) {
     text_append(csv, "kind,ranks,nodes,step_ms,samples_per_s,efficiency,repeats,global_batch,"
                      "step_spread_ms,loss_allreduce,loss_syncbn,loss_wait,loss_compute,loss_other,"
-                     "best_bucket_mib,best_step_ms\n");
+                     "best_bucket_mib,best_step_ms,injected\n");
+    bool injected = scaling->injected[0] != '\0';
     for (const ScalingRun *run = scaling->runs; run < scaling->runs + scaling->run_count; run++) {
-        text_append(csv, "measured,%d,%d,%.6g,%.6g,%.6f,%d,%lld,%.6g,%.6f,%.6f,%.6f,%.6f,%.6f,,\n",
-                    run->ranks, run->nodes, run->step_ms, run->samples_per_s, run->efficiency,
-                    run->repeats, (long long)run->global_batch, run->step_spread_ms,
-                    run->loss.allreduce, run->loss.syncbn, run->loss.wait, run->loss.compute,
-                    run->loss.other);
+        text_append(
+            csv, "measured,%d,%d,%.6g,%.6g,%.6f,%d,%lld,%.6g,%.6f,%.6f,%.6f,%.6f,%.6f,,,%d\n",
+            run->ranks, run->nodes, run->step_ms, run->samples_per_s, run->efficiency, run->repeats,
+            (long long)run->global_batch, run->step_spread_ms, run->loss.allreduce,
+            run->loss.syncbn, run->loss.wait, run->loss.compute, run->loss.other, injected);
     }
     for (int i = 0; i < scaling->projection.point_count; i++) {
         const ProjectedPoint *point = &scaling->projection.points[i];
-        text_append(csv, "projected,%d,%d,%.6g,%.6g,%.6f,,,,,,,,,%g,%.6g\n", point->ranks,
+        text_append(csv, "projected,%d,%d,%.6g,%.6g,%.6f,,,,,,,,,%g,%.6g,%d\n", point->ranks,
                     point->nodes, point->step_ms, point->samples_per_s, point->efficiency,
-                    point->best_bucket_mib, point->best_step_ms);
+                    point->best_bucket_mib, point->best_step_ms, injected);
     }
     return text_check(csv);
 }

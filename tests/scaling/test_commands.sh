@@ -17,6 +17,8 @@ expect 0 "left out: at 2 ranks" "${launch[@]}" scale tiny.yml --strong --repeats
     data.global_batch=9 inject.rank=2 inject.delay_ms=300 --within 1,10 --between 5,1
 holds strong/scaling.json '.mode == "strong" and [.runs[].batch_per_rank] == [9, 3] and .injected != ""'
 holds strong/scaling.json '.runs[1].loss.wait > 0.1 and .projection.network.source == "given"'
+[[ $(awk -F, '{ print $NF }' weak/scaling.csv strong/scaling.csv | uniq | xargs) == "injected 0 injected 1" ]] ||
+    fail "the CSV does not tell which study had a fault injected"
 
 # Run folders make the same study again, with the doctor's links.
 expect 0 '"network"' "${launch[@]}" doctor --json exec.device=cpu exec.threads=1
