@@ -18,6 +18,7 @@ typedef struct ArraySplit {
 
 typedef struct ArraySet {
     const ArrayStore *store;
+    Split leading; /* the first one present; it decides the layout */
     int channel_axis;
     ArraySplit splits[SPLIT_COUNT];
 } ArraySet;
@@ -34,8 +35,10 @@ static const char *const keys[SPLIT_COUNT][7][2] = {
 
 static bool holds_arrays(const char *folder) {
     bool any = false;
-    for (int i = 0; keys[SPLIT_TRAIN][i / 2][0] != NULL; i++) {
-        any |= search_has_file(folder, keys[SPLIT_TRAIN][i / 2][i % 2], ".npy");
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        for (int i = 0; keys[split][i / 2][0] != NULL; i++) {
+            any |= search_has_file(folder, keys[split][i / 2][i % 2], ".npy");
+        }
     }
     return any;
 }
@@ -68,9 +71,7 @@ static Status open_pair(const Dataset *dataset, ArraySet *set, Split split, bool
         TRY(set->store->open(dataset->location, &pair->images, found));
     }
     if (!*found) {
-        return split == SPLIT_TEST
-                   ? STATUS_OK
-                   : BAD_INPUT("%s has neither train_images nor x_train", dataset->location);
+        return STATUS_OK;
     }
     bool labelled = false;
     TRY(set->store->open(dataset->location, &pair->labels, &labelled));
@@ -82,7 +83,7 @@ static Status open_pair(const Dataset *dataset, ArraySet *set, Split split, bool
     const NpyArray *labels = &pair->labels.array;
     bool empty = images->value_bytes == 0 || labels->value_bytes == 0;
     if (images->rank == 0 || labels->rank == 0 || images->shape[0] != labels->shape[0] ||
-        (empty && (split == SPLIT_TRAIN || images->shape[0] > 0))) {
+        (empty && (split == set->leading || images->shape[0] > 0))) {
         return BAD_INPUT("%s: %s has shape %s and %s has %s; both must have the same, non-zero "
                          "number of samples",
                          dataset->location, pair->images.key, npy_describe_shape(images).characters,
@@ -95,15 +96,15 @@ static Status open_pair(const Dataset *dataset, ArraySet *set, Split split, bool
 static Status view_images(Dataset *dataset, ArraySet *set, Split split) {
     ArraySplit *pair = &set->splits[split];
     const NpyArray *images = &pair->images.array;
-    const NpyArray *training = &set->splits[SPLIT_TRAIN].images.array;
+    const NpyArray *training = &set->splits[set->leading].images.array;
     NumberType type = NUMBER_UINT8;
     TRY(array_find_type(images, &type));
-    if (split == SPLIT_TRAIN) {
+    if (split == set->leading) {
         TRY(array_find_channel_axis(images, &pair->labels.array, &dataset->source->settings,
                                     &set->channel_axis));
     }
     pair->image_view = npy_view(images, set->channel_axis);
-    if (split == SPLIT_TRAIN) {
+    if (split == set->leading) {
         dataset->type = type;
         dataset->sample = pair->image_view.shape;
         dataset->spatial_axes = pair->image_view.spatial_axes;
@@ -117,9 +118,10 @@ static Status view_images(Dataset *dataset, ArraySet *set, Split split) {
     return STATUS_OK;
 }
 
-static Status view_labels(Dataset *dataset, ArraySplit *pair, Split split) {
+static Status view_labels(Dataset *dataset, ArraySet *set, Split split) {
+    ArraySplit *pair = &set->splits[split];
     TRY(array_view_labels(&pair->labels.array, &pair->image_view, &pair->label_view));
-    if (split == SPLIT_TRAIN) {
+    if (split == set->leading) {
         dataset->label = pair->label_view.shape;
     } else if (!shape_equals(&dataset->label, &pair->label_view.shape)) {
         return BAD_INPUT("shape %s differs from that of the training labels",
@@ -189,8 +191,15 @@ static Status arrays_open(Dataset *dataset) {
         TRY(open_pair(dataset, set, split, &found));
         if (found) {
             TRY(status_add_context(view_images(dataset, set, split), "%s", pair->images.name));
-            TRY(status_add_context(view_labels(dataset, pair, split), "%s", pair->labels.name));
+            TRY(status_add_context(view_labels(dataset, set, split), "%s", pair->labels.name));
             reader_set_count(dataset, split, pair->images.array.shape[0]);
+        } else if (split == SPLIT_TRAIN && dataset->source->settings.only_evaluates) {
+            set->leading = SPLIT_TEST;
+        } else if (split == set->leading) {
+            return BAD_INPUT("%s has neither %s", dataset->location,
+                             split == SPLIT_TRAIN
+                                 ? "train_images nor x_train"
+                                 : "training nor test arrays, such as test_images or x_test");
         }
     }
     return count_classes(dataset, set);

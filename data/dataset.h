@@ -31,6 +31,7 @@ typedef struct DataSettings {
     int64_t test_samples;
     int64_t global_batch; /* a synthetic set is never smaller by default */
     bool resized_crop;    /* image folders: random resized crop in training, else the centre */
+    bool only_evaluates;  /* arrays: the training ones may be absent */
     uint64_t seed;
     int mean_count; /* 0: the set's own (see Dataset); 1: for all channels; or one each */
     double mean[DATA_MAX_NORMALIZED_CHANNELS];

@@ -43,5 +43,9 @@ expect_lines() {
   [ "$count" = "$1" ] || fail "$2 has $count lines, not $1, that match: $3"
 }
 
+npy_header() {
+  printf '\x93NUMPY\x01\x00\x76\x00%-117s\n' "{'descr': '|u1', 'fortran_order': False, 'shape': $1}"
+}
+
 "$amptrain" --version >version
 grep -q 'back ends: .*cpu' version || exit 77

@@ -36,10 +36,6 @@ little_endian() {
   done
 }
 
-npy_header() {
-  printf '\x93NUMPY\x01\x00\x76\x00%-117s\n' "{'descr': '|u1', 'fortran_order': False, 'shape': $1}"
-}
-
 truncate -s 8G huge.yml
 refused 'huge.yml.* 1(\.0)? MiB' huge.yml
 repeat 500000 '[' >deep.yml

@@ -31,6 +31,14 @@ keys_without_effect_get_one_note_each() {
   expect_notes optimizer.milestones timing.trace_steps
 }
 
+a_forgotten_last_layer_is_noted() {
+  local plan=(-np 1 "$amptrain" plan job.yml 'model.layers=[{type: conv, out: 16, kernel: 1}, global_avgpool]')
+  launch 0 "${plan[@]}"
+  expect_lines 1 errors '^note: the model ends with 16 channels for 10 classes'
+  launch 0 "${plan[@]}" model.classes=16
+  expect_lines 0 errors '^note: the model ends'
+}
+
 a_new_head_takes_the_place_of_one_for_other_classes() {
   local start=(model.classes=3 train.steps=0 model.weights=first/model.safetensors)
   alone 2 "${start[@]}"
@@ -45,6 +53,20 @@ a_new_head_takes_the_place_of_one_for_other_classes() {
     fail "the statistics were not loaded"
   cmp <(tail -c 172 tuned/model.safetensors | head -c 108) \
     <(tail -c 172 fresh/model.safetensors | head -c 108) || fail "the head is not a fresh one"
+}
+
+test_arrays_are_enough_to_evaluate() {
+  local job=(-np 2 "$amptrain" job.yml data.name=npy data.path=held model.classes=10)
+  mkdir held
+  { npy_header '(5, 3, 8, 8)' && head -c 960 /dev/zero; } >held/x_test.npy
+  { npy_header '(5,)' && head -c 5 /dev/zero; } >held/y_test.npy
+  launch 0 "${job[@]}" train.steps=0 model.weights=first/model.safetensors
+  expect_lines 1 errors 'test accuracy .* of 5\)$'
+  launch 2 "${job[@]}"
+  expect_lines 1 errors 'held has neither train_images nor x_train$'
+  rm held/x_test.npy
+  launch 2 "${job[@]}" train.steps=0
+  expect_lines 1 errors 'held has neither training nor test arrays'
 }
 
 a_resumed_job_may_differ_from_its_checkpoint() {
@@ -77,7 +99,9 @@ without_collectives_only_the_late_rank_is_named() {
 }
 
 keys_without_effect_get_one_note_each
+a_forgotten_last_layer_is_noted
 a_sweep_runs_what_its_rows_are_named_after
 without_collectives_only_the_late_rank_is_named
 a_new_head_takes_the_place_of_one_for_other_classes
+test_arrays_are_enough_to_evaluate
 a_resumed_job_may_differ_from_its_checkpoint

@@ -55,6 +55,10 @@ static void copy_numbers(const NumberList *list, double *values, int *count) {
     memcpy(values, list->values, (size_t)*count * sizeof *values);
 }
 
+static bool trains(const Config *config) {
+    return config->train.steps > 0 || config->train.epochs > 0;
+}
+
 static Status open_data(Job *job, bool load_data) {
     const Config *config = job->config;
     const DataConfig *data = &config->data;
@@ -66,6 +70,7 @@ static Status open_data(Job *job, bool load_data) {
                              .test_samples = data->test_samples,
                              .global_batch = job->global_batch,
                              .resized_crop = job_augments(job, AUGMENT_RESIZED_CROP),
+                             .only_evaluates = !trains(config),
                              .seed = (uint64_t)config->train.seed};
     for (int i = 0; i < settings.format_count; i++) {
         settings.formats[i] = (DataFormat)data->name.values[i];
@@ -111,14 +116,13 @@ static Status resolve_length(Job *job, bool load_data) {
         !memory_multiply(config->train.epochs, job->steps_per_epoch, &job->total_steps)) {
         return config_blame(config, "train.epochs", BAD_INPUT("that is too many steps"));
     }
-    bool trains = config->train.steps > 0 || config->train.epochs > 0;
-    if (load_data && trains && job->steps_per_epoch == 0) {
+    if (load_data && trains(config) && job->steps_per_epoch == 0) {
         return config_blame(config, job_batch_key(job),
                             BAD_INPUT("the global batch of %" PRId64 " is larger than the training "
                                       "set of %" PRId64 " samples",
                                       job->global_batch, samples));
     }
-    if (load_data && !trains && !job_evaluates(job)) {
+    if (load_data && !trains(config) && !job_evaluates(job)) {
         return config_blame(
             config, config->train.steps < 0 ? "train.epochs" : "train.steps",
             BAD_INPUT("a run of 0 steps only evaluates, and the data has no test samples"));
