@@ -54,7 +54,9 @@ refused 'linear.*2,147,483,647' job.yml 'data.shape=[3,512,512]' \
   'model.layers=[flatten, {type: linear, out: 65536}, linear]'
 # 512 samples of 8 x 1,024 x 512 are 2^31 elements.
 wide=(job.yml 'data.shape=[1,1024,512]' data.train_samples=512)
-refused 'batch_per_rank.*2\^31 elements.* 511$' "${wide[@]}" data.batch_per_rank=512
+refused 'batch_per_rank.*2\^31 elements.* 511, .* would fit is [0-9]+$' "${wide[@]}" data.batch_per_rank=512
+# At this batch the input is too large as well, but it is not the largest tensor.
+refused '2\^31 elements.* 511$' plan "${wide[@]}" data.batch_per_rank=8192
 launch 0 -np 1 "$amptrain" plan "${wide[@]}" data.batch_per_rank=511
 
 mkdir idx npy

@@ -2,17 +2,26 @@
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
-Status plan_check_sizes(const Graph *graph, const PlanSettings *settings) {
+Status plan_check_sizes(const Graph *graph, int batch) {
+    const Layer *largest = graph->layers;
+    for (const Layer *layer = largest; layer < graph->layers + graph->layer_count; layer++) {
+        largest =
+            shape_elements(&layer->output) > shape_elements(&largest->output) ? layer : largest;
+    }
+    int64_t most = TENSOR_MAX_ELEMENTS / shape_elements(&largest->output);
+    if (batch > most) {
+        return BAD_INPUT("layer %s: a batch of %d x %s has 2^31 elements or more; the largest "
+                         "batch per rank below that is %d",
+                         largest->name, batch,
+                         shape_describe(&largest->output, largest->spatial_axes).characters,
+                         (int)most);
+    }
+    return STATUS_OK;
+}
+
+static Status check_batch_norms(const Graph *graph, const PlanSettings *settings) {
     for (int index = 0; index < graph->layer_count; index++) {
         const Layer *layer = &graph->layers[index];
-        int64_t per_sample = shape_elements(&layer->output);
-        if (per_sample > TENSOR_MAX_ELEMENTS / settings->batch) {
-            return BAD_INPUT("layer %s: a batch of %d x %s has 2^31 elements or more; the largest "
-                             "batch per rank below that is %d",
-                             layer->name, settings->batch,
-                             shape_describe(&layer->output, layer->spatial_axes).characters,
-                             (int)(TENSOR_MAX_ELEMENTS / per_sample));
-        }
         bool has_one_value = settings->batch == 1 && settings->sync_bn_ranks == 1 &&
                              shape_positions(&layer->output) == 1;
         if (layer->type == LAYER_BATCHNORM && settings->training && has_one_value) {
@@ -167,7 +176,8 @@ static void emit_step(Planner *planner) {
 
 Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program) {
     *program = (Program){.buffer_count = BUFFER_FIXED_COUNT};
-    TRY(plan_check_sizes(graph, settings));
+    TRY(plan_check_sizes(graph, settings->batch));
+    TRY(check_batch_norms(graph, settings));
     TRY(RESERVE(program->buffers, program->buffer_capacity, BUFFER_FIXED_COUNT));
     TRY(ALLOCATE(program->parameter_offsets, graph->parameter_count));
     TRY(ALLOCATE(program->buckets, graph->parameter_count));

@@ -49,7 +49,7 @@ typedef struct PlanSettings {
 } PlanSettings;
 
 /* The first step of plan_build(): whether every layer can take the batch. */
-Status plan_check_sizes(const Graph *graph, const PlanSettings *settings);
+Status plan_check_sizes(const Graph *graph, int batch);
 /* Free the program even after an error. */
 Status plan_build(const Graph *graph, const PlanSettings *settings, Program *program);
 

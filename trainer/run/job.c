@@ -130,10 +130,12 @@ static Status resolve_length(Job *job, bool load_data) {
     return STATUS_OK;
 }
 
-/* A batch that no plan can hold is refused first, since loading can take minutes. */
+/* Loading can take minutes, so it is left out for a batch that no plan can hold. That is refused
+ * once the device is open, and can say which batch would fit. */
 static Status load_samples(Job *job) {
-    PlanSettings settings = job_plan_settings(job, SPLIT_TEST, false);
-    TRY(config_blame(job->config, job_batch_key(job), plan_check_sizes(&job->graph, &settings)));
+    if (plan_check_sizes(&job->graph, job->batch) != STATUS_OK) {
+        return STATUS_OK;
+    }
     return config_blame(job->config, "data.name", dataset_load(&job->dataset, &job->label));
 }
 

@@ -25,20 +25,29 @@ static Status find_usable_bytes(const Run *run, double *bytes) {
     return STATUS_OK;
 }
 
-static Status check_fit(const Run *run, double needed, double usable) {
-    if (needed <= usable) {
-        return STATUS_OK;
-    }
+static Status refuse_batch(const Run *run, const char *cause, double usable) {
     int largest = job_find_largest_batch(&run->job, (size_t)usable);
     Label advice = {"not even a batch of 1 would fit"};
     if (largest > 0) {
         TEXT_SET(advice.characters, "the largest batch per rank that would fit is %d", largest);
     }
-    return config_blame(
-        run->job.config, job_batch_key(&run->job),
-        BAD_INPUT("the model needs %s at a batch of %d, and %s has %s for this rank; %s",
-                  text_bytes(needed).characters, run->job.batch, run->device->info.name,
-                  text_bytes(usable).characters, advice.characters));
+    return config_blame(run->job.config, job_batch_key(&run->job),
+                        BAD_INPUT("%s, and %s has %s for this rank; %s", cause,
+                                  run->device->info.name, text_bytes(usable).characters,
+                                  advice.characters));
+}
+
+static Status plan_within(Run *run, double usable, double *needed) {
+    char cause[STATUS_MESSAGE_SIZE];
+    if (plan_check_sizes(&run->job.graph, run->job.batch) != STATUS_OK) {
+        TEXT_SET(cause, "%s", status_message());
+        return refuse_batch(run, cause, usable);
+    }
+    TRY(plan_pipeline(run, SPLIT_TRAIN, false, &run->training));
+    *needed = (double)program_count_bytes(&run->training.executor.program);
+    TEXT_SET(cause, "the model needs %s at a batch of %d", text_bytes(*needed).characters,
+             run->job.batch);
+    return *needed <= usable ? STATUS_OK : refuse_batch(run, cause, usable);
 }
 
 static Status choose_streaming(const Run *run, double spare_bytes, bool *streams) {
@@ -67,9 +76,8 @@ static Status choose_streaming(const Run *run, double spare_bytes, bool *streams
 static Status plan_run(Run *run, bool *streams) {
     double usable = 0;
     TRY(find_usable_bytes(run, &usable));
-    TRY(plan_pipeline(run, SPLIT_TRAIN, false, &run->training));
-    double needed = (double)program_count_bytes(&run->training.executor.program);
-    TRY(check_fit(run, needed, usable));
+    double needed = 0;
+    TRY(plan_within(run, usable, &needed));
     return choose_streaming(run, usable - needed, streams);
 }
 
