@@ -95,12 +95,34 @@ static Status list_test_split(const char *location, FolderSet *set) {
     return STATUS_OK;
 }
 
-static bool has_any_case(const Names *names, const char *name) {
+static bool has_any_word(const Names *names, const char *const *words) {
     bool found = false;
-    for (int i = 0; i < names->count; i++) {
-        found |= strcasecmp(names->items[i], name) == 0;
+    for (; *words != NULL; words++) {
+        for (int i = 0; i < names->count; i++) {
+            found |= strcasecmp(names->items[i], *words) == 0;
+        }
     }
     return found;
+}
+
+static bool are_split_names(const Names *names) {
+    static const char *const training[] = {"train", "training", NULL};
+    static const char *const held_out[] = {"val",     "valid", "validation", "test",
+                                           "testing", "eval",  NULL};
+    return has_any_word(names, training) && has_any_word(names, held_out);
+}
+
+/* Splits under other names look like this, but so may classes, which is why it is no error. */
+static void note_nested_classes(const FolderSet *set) {
+    const FolderSplit *part = &set->splits[SPLIT_TRAIN];
+    for (int i = 0; i < part->paths.count; i++) {
+        if (strchr(part->paths.items[i], '/') == strrchr(part->paths.items[i], '/')) {
+            return;
+        }
+    }
+    log_note("the classes are the folders in %s (%d, such as %s), though all images lie in their "
+             "subfolders; if those are the classes, put them in train/ and val/",
+             part->root, set->classes.count, set->classes.items[0]);
 }
 
 static Status list_splits(const char *location, FolderSet *set) {
@@ -114,17 +136,18 @@ static Status list_splits(const char *location, FolderSet *set) {
     if (!divided) {
         TRY(files_format_path(root, "%s", location));
         TRY(listing_find_folders(root, &set->classes));
-        const Names *names = &set->classes;
-        bool split_by_name = has_any_case(names, "train") &&
-                             (has_any_case(names, "val") || has_any_case(names, "test"));
-        if (set->classes.count == 0 || split_by_name) {
+        if (set->classes.count == 0 || are_split_names(&set->classes)) {
             return BAD_INPUT(
                 "%s has no class folders; images go in train/CLASS/ (lower case) or in CLASS/",
                 location);
         }
     }
     TRY(add_classes(set, SPLIT_TRAIN, &set->classes));
-    return divided ? list_test_split(location, set) : STATUS_OK;
+    if (divided) {
+        return list_test_split(location, set);
+    }
+    note_nested_classes(set);
+    return STATUS_OK;
 }
 
 static Status folder_open(Dataset *dataset) {

@@ -15,7 +15,8 @@ typedef struct Contents {
  * that `checkpoint` has no array for is listed as optional, with NULL values. */
 Status contents_list(const Graph *graph, Checkpoint *checkpoint, bool training, Contents *contents);
 
-/* Makes the parameters of the last layer that has any optional, with NULL values. */
+/* Makes the last convolution or linear layer, and any batch norm after it, optional, with NULL
+ * values. */
 void contents_omit_head(const Graph *graph, Contents *contents);
 
 /* Copies the file's tensors to their places, and zeroes the optional ones that it lacks. If any is

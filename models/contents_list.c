@@ -99,16 +99,31 @@ Status contents_list(const Graph *graph, Checkpoint *checkpoint, bool training,
     return STATUS_OK;
 }
 
+static void omit(Contents *contents, const char *owner, const char *suffix) {
+    NamedTensor wanted;
+    TEXT_SET(wanted.name, "%s%s", owner, suffix);
+    for (int i = 0; i < contents->count; i++) {
+        if (strcmp(contents->tensors[i].name, wanted.name) == 0) {
+            contents->tensors[i].values = NULL;
+            contents->tensors[i].optional = true;
+        }
+    }
+}
+
 void contents_omit_head(const Graph *graph, Contents *contents) {
-    const Parameter *parameters = graph->parameters;
-    int last = graph->parameter_count - 1;
-    for (int index = last; index >= 0 && parameters[index].layer == parameters[last].layer;
-         index--) {
-        for (int i = 0; i < contents->count; i++) {
-            if (strcmp(contents->tensors[i].name, parameters[index].name) == 0) {
-                contents->tensors[i].values = NULL;
-                contents->tensors[i].optional = true;
-            }
+    int head = -1;
+    for (int index = graph->parameter_count - 1; index >= 0; index--) {
+        const Parameter *parameter = &graph->parameters[index];
+        const Layer *layer = &graph->layers[parameter->layer];
+        if (parameter->layer < head) {
+            return;
+        }
+        omit(contents, parameter->name, "");
+        if (layer->type == LAYER_BATCHNORM) {
+            omit(contents, layer->name, ".running_mean");
+            omit(contents, layer->name, ".running_var");
+        } else {
+            head = parameter->layer;
         }
     }
 }

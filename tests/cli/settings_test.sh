@@ -55,6 +55,40 @@ a_new_head_takes_the_place_of_one_for_other_classes() {
     <(tail -c 172 fresh/model.safetensors | head -c 108) || fail "the head is not a fresh one"
 }
 
+a_new_head_includes_the_batch_norm_after_it() {
+  local layers='model.layers=[{type: conv, out: 4, kernel: 1}, global_avgpool, linear, batchnorm]'
+  alone 0 "$layers" train.steps=2 output.dir=normed
+  alone 0 "$layers" train.steps=2 model.classes=3 model.weights=normed/model.safetensors model.new_head=true
+}
+
+a_level_without_effect_leaves_a_fp16_layer_its_scale() {
+  alone 0 train.steps=1 amp.precision=fp32 amp.level=O3 \
+    'model.layers=[{type: conv, out: 4, kernel: 1, precision: fp16}, global_avgpool, linear]'
+  expect_notes amp.level
+  expect_lines 1 errors 'fp32, dynamic loss scale 65536$'
+}
+
+weights_left_from_an_earlier_launch_are_noted() {
+  alone 0 train.steps=2 output.dir=stale
+  alone 0 train.steps=3 output.dir=stale train.resume=auto output.save_weights=false
+  expect_lines 1 errors "^note: .*stale/model.safetensors still holds an earlier step's weights"
+}
+
+data_that_may_be_misread_is_noted() {
+  mkdir unheld
+  { npy_header '(8, 3, 8, 8)' && head -c 1536 /dev/zero; } | tee unheld/x_valid.npy >unheld/x_train.npy
+  { npy_header '(8,)' && head -c 8 /dev/zero; } | tee unheld/y_valid.npy >unheld/y_train.npy
+  alone 0 data.name=npy data.path=unheld train.steps=1 model.classes=2
+  expect_lines 1 errors '^note: .*unheld has no test samples under a known name'
+  mkdir -p nested/seg_{train,test}/ant
+  touch nested/seg_{train,test}/ant/1.png
+  launch 0 -np 1 "$amptrain" plan job.yml data.name=folder data.path=nested
+  expect_lines 1 errors '^note: the classes are the folders in .*nested \(2, such as seg_test\)'
+  touch nested/seg_test/1.png
+  launch 0 -np 1 "$amptrain" plan job.yml data.name=folder data.path=nested
+  expect_lines 0 errors '^note: the classes'
+}
+
 test_arrays_are_enough_to_evaluate() {
   local job=(-np 2 "$amptrain" job.yml data.name=npy data.path=held model.classes=10)
   mkdir held
@@ -103,5 +137,9 @@ a_forgotten_last_layer_is_noted
 a_sweep_runs_what_its_rows_are_named_after
 without_collectives_only_the_late_rank_is_named
 a_new_head_takes_the_place_of_one_for_other_classes
+a_new_head_includes_the_batch_norm_after_it
+a_level_without_effect_leaves_a_fp16_layer_its_scale
+weights_left_from_an_earlier_launch_are_noted
+data_that_may_be_misread_is_noted
 test_arrays_are_enough_to_evaluate
 a_resumed_job_may_differ_from_its_checkpoint

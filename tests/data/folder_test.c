@@ -151,12 +151,17 @@ static void files_are_ordered_as_image_folder_orders_them(void **state) {
     assert_refused(fixture_read_all(&settings), "Zebra/loop is a link");
 }
 
-static void splits_in_capitals_are_not_taken_for_classes(void **state) {
+static void splits_under_other_names_are_not_taken_for_classes(void **state) {
     (void)state;
-    DataSettings settings = fixture_settings(DATA_FOLDER, "capitals");
-    fixture_write("capitals", "Train/ant/1.png", grey_png(0));
-    fixture_write("capitals", "Test/ant/1.png", grey_png(0));
-    assert_refused(fixture_read_all(&settings), "train/CLASS/ (lower case)");
+    const char *const sets[][3] = {{"capitals", "Train/ant/1.png", "Test/ant/1.png"},
+                                   {"valid", "Train/ant/1.png", "Valid/ant/1.png"},
+                                   {"long", "training/ant/1.png", "validation/ant/1.png"}};
+    for (int i = 0; i < COUNT_OF(sets); i++) {
+        DataSettings settings = fixture_settings(DATA_FOLDER, sets[i][0]);
+        fixture_write(sets[i][0], sets[i][1], grey_png(0));
+        fixture_write(sets[i][0], sets[i][2], grey_png(0));
+        assert_refused(fixture_read_all(&settings), "train/CLASS/ (lower case)");
+    }
 }
 
 static void a_damaged_or_oversized_image_is_named(void **state) {
@@ -185,7 +190,7 @@ int main(void) {
         cmocka_unit_test(resizing_is_antialiased_and_exact_at_the_target_size),
         cmocka_unit_test(crops_follow_torchvisions_rules),
         cmocka_unit_test(files_are_ordered_as_image_folder_orders_them),
-        cmocka_unit_test(splits_in_capitals_are_not_taken_for_classes),
+        cmocka_unit_test(splits_under_other_names_are_not_taken_for_classes),
         cmocka_unit_test(a_damaged_or_oversized_image_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,8 +15,8 @@ static bool uses_fp16(const Job *job) {
 
 ScalerRule job_scaler_rule(const Job *job) {
     const AmpConfig *amp = &job->config->amp;
-    bool by_default =
-        amp->loss_scale.mode == LOSS_SCALE_AUTO && uses_fp16(job) && amp->level != AMP_O3;
+    bool is_pure_16_bit = amp->level == AMP_O3 && precision_storage(amp->precision) != NUMBER_FP32;
+    bool by_default = amp->loss_scale.mode == LOSS_SCALE_AUTO && uses_fp16(job) && !is_pure_16_bit;
     return (ScalerRule){.dynamic = amp->loss_scale.mode == LOSS_SCALE_DYNAMIC || by_default,
                         .growth_interval = amp->growth_interval,
                         .floor = (float)amp->min_scale};

@@ -56,6 +56,10 @@ static void note_run(const Run *run) {
                     "on the timers with timing.detail=off");
     job_note_if_set(&run->job, !job_evaluates(&run->job), "train.evaluate_every",
                     "without test samples");
+    if (config->train.evaluate && !job_evaluates(&run->job)) {
+        log_note("%s has no test samples under a known name, so nothing is evaluated",
+                 run->job.dataset.location);
+    }
 }
 
 void header_print_notes(const Run *run) {

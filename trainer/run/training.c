@@ -26,21 +26,31 @@ typedef struct Training {
     uint64_t checksum;
 } Training;
 
+static Status write_weights(const Training *training, const Checkpoint *checkpoint) {
+    char path[PATH_SIZE];
+    TRY(files_format_path(path, "%s/model.safetensors", training->folder->path));
+    if (training->config->output.save_weights) {
+        return weights_save(&training->run->job.graph, &checkpoint->weights, path);
+    }
+    if (checkpoint->state.step > training->run->first_step && files_is_file(path)) {
+        log_note("output.save_weights is off, so %s still holds an earlier step's weights", path);
+    }
+    return STATUS_OK;
+}
+
 static Status write_files(const Training *training, const Checkpoint *checkpoint, bool is_last) {
     const Config *config = training->config;
     const Graph *graph = &training->run->job.graph;
     const char *folder = training->folder->path;
     bool is_finished = is_last && training->ending == WISH_NONE;
-    if ((is_finished && !config->output.save_weights) || training->rerun == RERUN_VISIT) {
+    if (training->rerun == RERUN_VISIT) {
         return STATUS_OK;
     }
-    if (checkpoint->state.step > training->run->first_step) {
+    bool is_wanted = !is_finished || config->output.save_weights;
+    if (is_wanted && checkpoint->state.step > training->run->first_step) {
         TRY(checkpoint_save(graph, checkpoint, folder, config->train.keep_checkpoints));
     }
-    char path[PATH_SIZE];
-    TRY(files_format_path(path, "%s/model.safetensors", folder));
-    return is_last && config->output.save_weights ? weights_save(graph, &checkpoint->weights, path)
-                                                  : STATUS_OK;
+    return is_last ? write_weights(training, checkpoint) : STATUS_OK;
 }
 
 static Status save(Training *training, bool is_last) {
