@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { NS_PER_S = 1000000000, LONGEST_SPIN_NS = 20000000 };
@@ -46,18 +47,16 @@ void clock_delay_ns(int64_t duration_ns) {
     clock_spin_ns(end_ns - clock_now_ns());
 }
 
-double clock_read_core_wait_share(void) {
+/* The file's first figure, the running time, advances only at the scheduler's ticks. */
+CoreTime clock_read_core_time(void) {
+    CoreTime time = {.running_ns = read_ns(CLOCK_THREAD_CPUTIME_ID)};
     FILE *stream = fopen("/proc/thread-self/schedstat", "r");
     if (stream == NULL) {
-        return 0;
+        return time;
     }
     char line[96];
-    char *rest = fgets(line, sizeof line, stream);
+    const char *second = fgets(line, sizeof line, stream) != NULL ? strchr(line, ' ') : NULL;
     (void)fclose(stream);
-    if (rest == NULL) {
-        return 0;
-    }
-    double running_ns = strtod(rest, &rest);
-    double waiting_ns = strtod(rest, NULL);
-    return running_ns > 0 ? waiting_ns / (running_ns + waiting_ns) : 0;
+    time.waiting_ns = second != NULL ? strtoll(second, NULL, 10) : 0;
+    return time;
 }

@@ -12,8 +12,12 @@ void clock_spin_ns(int64_t duration_ns); /* keeps the core busy, as real work wo
 /* Ends on time, unlike a sleep, and holds the core only towards its end. */
 void clock_delay_ns(int64_t duration_ns);
 
-/* Of the time for which this thread has wanted a core, the share that it spent waiting for one; 0
- * if the kernel does not say. */
-double clock_read_core_wait_share(void);
+/* The time for which a thread has wanted a core. */
+typedef struct CoreTime {
+    int64_t running_ns;
+    int64_t waiting_ns; /* 0 if the kernel does not say */
+} CoreTime;
+
+CoreTime clock_read_core_time(void); /* of this thread, since it began */
 
 #endif

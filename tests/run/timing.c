@@ -55,8 +55,32 @@ static void a_rank_late_with_its_data_shows_as_the_others_wait(void) {
     expect_delay_attributed(2, PHASE_DATA);
 }
 
+static int64_t take_turn(Run *run, int steps) {
+    int64_t before_ns = clock_read_core_time().running_ns;
+    assert_ok(run_step(run, steps));
+    assert_ok(run_pause(run));
+    return clock_read_core_time().running_ns - before_ns;
+}
+
+/* Each stretch that counts lies inside one of the turns, so the bound is exact on any machine. */
+static void core_time_leaves_out_warm_up_and_pauses(void) {
+    Config config = {0};
+    Run *run =
+        trial_open_alone((Trial){.settings = "train.steps=40 timing.warmup_steps=30"}, &config);
+    assert_ok(run_start_recording(run, "turns", NULL));
+    (void)take_turn(run, 30);
+    int64_t turns_ns = take_turn(run, 5);
+    int64_t first_ns = run->core_time.running_ns;
+    clock_spin_ns(20000000);
+    turns_ns += take_turn(run, 5);
+    assert_in_range(run->core_time.running_ns, first_ns + 1, turns_ns);
+    run_close(run, STATUS_OK);
+    config_free(&config);
+}
+
 const Test timing_tests[] = {
     TEST(the_phases_add_up_to_the_step, ONE_RANK),
+    TEST(core_time_leaves_out_warm_up_and_pauses, ONE_RANK),
     TEST(a_rank_late_in_backward_shows_as_the_others_wait, RANKS_ESSENTIAL),
     TEST(a_rank_late_with_its_data_shows_as_the_others_wait, RANKS),
     {0}};

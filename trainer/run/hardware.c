@@ -134,6 +134,17 @@ static void describe_versions(const Run *run, RankFacts *facts) {
              nccl[0] != '\0' ? ", " : "", (int)strcspn(library, ",\n"), library);
 }
 
+/* Over a few of the scheduler's time slices the share is chance; the thread's life then says more.
+ */
+static double find_core_wait_share(const Run *run) {
+    const int64_t shortest_ns = 50000000;
+    CoreTime time = run->core_time;
+    if (time.running_ns + time.waiting_ns < shortest_ns) {
+        time = clock_read_core_time();
+    }
+    return (double)time.waiting_ns / (double)MAXIMUM(time.running_ns + time.waiting_ns, 1);
+}
+
 Status hardware_describe_ranks(Run *run) {
     const Placement *placement = &run->group->placement;
     const DeviceInfo *info = &run->device->info;
@@ -147,7 +158,7 @@ Status hardware_describe_ranks(Run *run) {
                      .has_infiniband = placement->has_infiniband,
                      .clock_mhz = health.clock_mhz,
                      .max_clock_mhz = health.max_clock_mhz,
-                     .core_wait_share = clock_read_core_wait_share(),
+                     .core_wait_share = find_core_wait_share(run),
                      .peak_memory_bytes = (int64_t)health.peak_bytes,
                      .clock_offset_ns = run->rank_facts[run->group->rank].clock_offset_ns};
     TEXT_SET(own.hostname, "%s", placement->hostname);

@@ -70,15 +70,26 @@ Status run_start_recording(Run *run, const char *name, const char *folder) {
 Status run_step(Run *run, int64_t steps) {
     if (run->training.is_paused) { /* or the first step would be charged for a peer's pause */
         TRY(group_barrier(run->group));
+        run->core_mark = clock_read_core_time();
     }
     for (int64_t step = 0; step < steps; step++) {
+        if (run->training.issued - run->first_step == run->job.config->timing.warmup_steps) {
+            run->core_time = (CoreTime){0};
+            run->core_mark = clock_read_core_time();
+        }
         TRY(pipeline_step(&run->training));
     }
     return STATUS_OK;
 }
 
 Status run_pause(Run *run) {
+    bool was_stepping = !run->training.is_paused;
     TRY(pipeline_pause(&run->training));
+    if (was_stepping) {
+        CoreTime now = clock_read_core_time();
+        run->core_time.running_ns += now.running_ns - run->core_mark.running_ns;
+        run->core_time.waiting_ns += now.waiting_ns - run->core_mark.waiting_ns;
+    }
     return run->collector != NULL ? collector_flush(run->collector) : STATUS_OK;
 }
 

@@ -4,6 +4,7 @@
 #ifndef AMPTRAIN_TRAINER_RUN_RUN_H
 #define AMPTRAIN_TRAINER_RUN_RUN_H
 
+#include "core/clock.h"
 #include "models/checkpoint.h"
 #include "profile/summary.h"
 #include "trainer/run/collector.h"
@@ -39,7 +40,9 @@ typedef struct Run {
     int64_t earlier_batches; /* what the loaded weights' batch norms had seen before this run */
     int64_t opened_ns;
     double tuning_s;
-    double *busy_ms; /* per span, for an eager GPU run */
+    double *busy_ms;    /* per span, for an eager GPU run */
+    CoreTime core_time; /* over the measured steps, up to the last pause */
+    CoreTime core_mark; /* the thread's, when the steps since then began */
 
     Recorder *recorder; /* on rank 0 */
     Collector *collector;
