@@ -135,7 +135,9 @@ json_t *json_from_comparison(const Comparison *comparison) {
     json_t *root = json_pack("{si so so}", "schema", SUMMARY_SCHEMA, "before",
                              write_run(comparison->before), "after", write_run(comparison->after));
     root = fields_write(comparison_fields, comparison, root);
-    root = json_with_member(root, "phases", write_changes(comparison->phases, PHASE_COUNT + 1));
+    root = json_with_member(
+        root, "phases",
+        write_changes(comparison->phases, comparison->has_phases ? PHASE_COUNT + 1 : 0));
     return json_with_member(root, "layers",
                             write_changes(comparison->layers, comparison->layer_count));
 }

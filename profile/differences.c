@@ -2,6 +2,7 @@
  * tables of summary.json, so that a new fact is compared without being named here. */
 #include "profile/differences.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
@@ -116,6 +117,29 @@ static Status compare_ranks(Listing *listing, const json_t *before, const json_t
     return STATUS_OK;
 }
 
+/* The share always differs a little, so only the rank with the largest change may be named. */
+static Status compare_core_waits(Listing *listing) {
+    const RunFacts *before = &listing->comparison->before->facts;
+    const RunFacts *after = &listing->comparison->after->facts;
+    double largest = 0.15;
+    int named = -1;
+    for (int rank = 0; rank < MINIMUM(before->world_size, after->world_size); rank++) {
+        double change =
+            fabs(after->ranks[rank].core_wait_share - before->ranks[rank].core_wait_share);
+        named = change > largest ? rank : named;
+        largest = fmax(largest, change);
+    }
+    if (named < 0) {
+        return STATUS_OK;
+    }
+    Label key;
+    Label shares[2];
+    TEXT_SET(key.characters, "rank %d: core_wait_share", named);
+    TEXT_SET(shares[0].characters, "%.2f", before->ranks[named].core_wait_share);
+    TEXT_SET(shares[1].characters, "%.2f", after->ranks[named].core_wait_share);
+    return add(listing, false, key.characters, shares[0].characters, shares[1].characters);
+}
+
 static Status list_surroundings(Listing *listing, const json_t *before, const json_t *after) {
     if (before == NULL || after == NULL) {
         return FAILURE("out of memory while comparing two runs");
@@ -139,7 +163,7 @@ static Status list_surroundings(Listing *listing, const json_t *before, const js
         0.95 * MAXIMUM(first->clock_mhz, second->clock_mhz)) {
         TRY(compare_ranks(listing, before, after, "clock_mhz"));
     }
-    return STATUS_OK;
+    return compare_core_waits(listing);
 }
 
 Status differences_list(Comparison *comparison) {

@@ -30,8 +30,11 @@ static bool comes_before(const Measurement *left, const Measurement *right) {
     if (left->is_combination != right->is_combination) {
         return right->is_combination;
     }
-    return left->outcome->summary != NULL &&
-           (right->outcome->summary == NULL || left->gain_share > right->gain_share);
+    if (left->outcome->summary == NULL || right->outcome->summary == NULL) {
+        return left->outcome->summary != NULL;
+    }
+    return left->overflows != right->overflows ? right->overflows
+                                               : left->gain_share > right->gain_share;
 }
 
 void explanation_add(Explanation *explanation, Measurement measurement) {
@@ -42,6 +45,8 @@ void explanation_add(Explanation *explanation, Measurement measurement) {
         measurement.gain_share = measurement.gain_ms / step.before_ms;
         measurement.noise_ms = step.noise_ms;
         measurement.within_noise = step.within_noise;
+        measurement.overflows = summary_has_finding(measurement.outcome->summary, CAUSE_OVERFLOW) &&
+                                !summary_has_finding(measurement.baseline, CAUSE_OVERFLOW);
     }
     int index = explanation->count++;
     for (; index > 0 && comes_before(&measurement, &explanation->measurements[index - 1]);
@@ -51,8 +56,8 @@ void explanation_add(Explanation *explanation, Measurement measurement) {
     explanation->measurements[index] = measurement;
 }
 
-static bool gains(const Measurement *measurement) {
-    return !measurement->within_noise && measurement->gain_ms > 0;
+bool measurement_gains(const Measurement *measurement) {
+    return !measurement->within_noise && measurement->gain_ms > 0 && !measurement->overflows;
 }
 
 static void merge(Probe *target, const Probe *source) {
@@ -66,7 +71,8 @@ static void merge(Probe *target, const Probe *source) {
 static void merge_winners(const Explanation *explanation, Role role, Effect reach, Probe *target) {
     for (int i = explanation->count - 1; i >= 0; i--) {
         const Measurement *single = &explanation->measurements[i];
-        if (single->probe.role == role && single->probe.effect <= reach && gains(single)) {
+        if (single->probe.role == role && single->probe.effect <= reach &&
+            measurement_gains(single)) {
             merge(target, &single->probe);
         }
     }
@@ -80,7 +86,7 @@ static Probe combine_winners(const Explanation *explanation, Effect reach, Defau
     for (int i = 0; defaults != DEFAULTS_NONE && i < explanation->count; i++) {
         const Measurement *single = &explanation->measurements[i];
         if (single->probe.role == ROLE_DEFAULT && single->probe.effect <= reach &&
-            single->outcome->summary != NULL && !gains(single) &&
+            single->outcome->summary != NULL && !measurement_gains(single) &&
             (single->within_noise || defaults == DEFAULTS_ALL)) {
             merge(&probe, &single->probe);
         }
@@ -108,7 +114,7 @@ static void offer(const Explanation *explanation, Probe probe, ProbeList *list) 
     }
     for (int i = 0; i < explanation->count; i++) {
         const Measurement *single = &explanation->measurements[i];
-        is_new &= gains(single) || !changes_the_same(&probe, &single->probe);
+        is_new &= measurement_gains(single) || !changes_the_same(&probe, &single->probe);
     }
     if (is_new) {
         TEXT_SET(probe.name, "combination %d", list->count + 1);
@@ -176,7 +182,7 @@ const Measurement *explanation_recommend(const Explanation *explanation, Effect 
     const Measurement *chosen = NULL;
     for (int i = 0; i < explanation->count; i++) {
         const Measurement *next = &explanation->measurements[i];
-        if (!next->is_combination || next->probe.effect > reach || !gains(next)) {
+        if (!next->is_combination || next->probe.effect > reach || !measurement_gains(next)) {
             continue;
         }
         if (best == NULL) {

@@ -50,19 +50,22 @@ typedef struct Measurement {
     double gain_share; /* of the baseline's step */
     double noise_ms;
     bool within_noise;
+    bool overflows; /* where the baseline does not; skipped steps are quicker and train nothing */
 } Measurement;
 
 /* Starts as {0} but for the baseline. */
 typedef struct Explanation {
     const Summary *baseline; /* borrowed */
     char slowest_layer[256]; /* a sentence, or empty */
-    /* Single changes, then combinations; each by falling gain, with those that failed last. */
+    /* Single changes, then combinations; each by falling gain, then those that overflow or
+     * failed. */
     Measurement measurements[2 * MOST_PROBES];
     int count;
 } Explanation;
 
 /* Works out the gain from the members before it, and keeps the order. */
 void explanation_add(Explanation *explanation, Measurement measurement);
+bool measurement_gains(const Measurement *measurement);
 void explanation_list_combinations(const Explanation *explanation, ProbeList *list);
 /* The combination with the most gain whose effect is at most `reach`; of those that the noise
  * cannot tell from it, the one that changes least. NULL if none gains beyond the noise. */

@@ -28,6 +28,9 @@ void probe_append_overrides(const Probe *probe, Text *text) {
 }
 
 static const char *judge(const Measurement *measurement) {
+    if (measurement->overflows) {
+        return "overflow";
+    }
     return measurement->within_noise ? "in noise" : measurement->gain_ms > 0 ? "faster" : "slower";
 }
 
@@ -81,8 +84,7 @@ static void append_choice(const char *label, const Measurement *choice, Text *te
 static void append_proofs(const Explanation *explanation, Text *text) {
     for (int i = 0; i < explanation->count; i++) {
         const Measurement *proof = &explanation->measurements[i];
-        if (proof->probe.effect == EFFECT_DIAGNOSTIC && !proof->within_noise &&
-            proof->gain_ms > 0) {
+        if (proof->probe.effect == EFFECT_DIAGNOSTIC && measurement_gains(proof)) {
             text_append(text, "Cause shown: with %s the step is %.3f ms (%.0f%%) shorter.\n",
                         proof->probe.name, proof->gain_ms, 100 * proof->gain_share);
         }

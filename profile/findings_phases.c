@@ -59,13 +59,24 @@ static void add_host_sync(Diagnosis *diagnosis, double cost_ms) {
     findings_add(diagnosis, &finding);
 }
 
+/* In a short run, a single hiccup can outweigh all other steps' idle time. */
+static bool is_one_stall(const Summary *summary) {
+    const Statistic *idle_ms = &summary->overall.phase_ms[PHASE_HOST];
+    return summary->measured_steps > 2 &&
+           idle_ms->maximum > 0.5 * idle_ms->mean * (double)summary->measured_steps &&
+           idle_ms->median < least_sync * summary->overall.step_ms.median;
+}
+
 /* A host that never waited would run ahead, and the device would idle only for as long as issuing
  * the work takes beyond doing it. The waits are to blame for the rest. */
 static void check_host(Diagnosis *diagnosis) {
     const RankSummary *overall = &diagnosis->summary->overall;
     double idle_ms = diagnosis->common_ms[PHASE_HOST];
     double sync_ms = 0;
-    if (overall->host_sync_ms.mean > 0) {
+    if (is_one_stall(diagnosis->summary)) {
+        return;
+    }
+    if (diagnosis->facts->host_syncs_per_step > 0 && overall->host_sync_ms.mean > 0) {
         double unavoidable_ms = fmax(overall->enqueue_ms.mean - (diagnosis->step_ms - idle_ms), 0);
         sync_ms = fmax(idle_ms - unavoidable_ms, 0);
     }
@@ -179,7 +190,7 @@ static void check_overflow(Diagnosis *diagnosis) {
     const Summary *summary = diagnosis->summary;
     const OverflowTotals *overflow = &summary->overflow;
     int64_t steps = summary->steps - summary->facts.first_step;
-    double share = fmin((double)overflow->later / fmax((double)steps, 1), 1);
+    double share = summary_overflow_share(summary);
     if (overflow->later < 2 || share < least_overflow) {
         return;
     }

@@ -38,13 +38,19 @@ void outcomes_judge(const Outcome *outcomes, int count, char *verdict, size_t si
     text_format(verdict, size, "No variant could run.");
     for (int i = 0; i < count; i++) {
         const Summary *summary = outcomes[i].summary;
-        if (summary != NULL && summary->samples_per_s > best_rate) {
-            best_rate = summary->samples_per_s;
+        if (summary == NULL) {
+            continue;
+        }
+        bool overflows = summary_has_finding(summary, CAUSE_OVERFLOW);
+        double rate =
+            summary->samples_per_s * (overflows ? 1 - summary_overflow_share(summary) : 1);
+        if (rate > best_rate) {
+            best_rate = rate;
             text_format(
                 verdict, size,
-                "The highest rate is that of %s: %.0f samples/s, at %.3f +/- %.3f ms a step.",
-                outcomes[i].name, best_rate, summary->overall.step_ms.mean,
-                summary->overall.step_ms.noise);
+                "The highest rate is that of %s: %.0f samples/s%s, at %.3f +/- %.3f ms a step.",
+                outcomes[i].name, rate, overflows ? " without its skipped steps" : "",
+                summary->overall.step_ms.mean, summary->overall.step_ms.noise);
         }
     }
 }

@@ -13,7 +13,7 @@ typedef struct Outcome {
     int group; /* the runs of a group took turns */
 } Outcome;
 
-/* A sentence on the variant that trains the most samples a second. */
+/* A sentence on the variant that trains the most samples a second; skipped steps train none. */
 void outcomes_judge(const Outcome *outcomes, int count, char *verdict, size_t size);
 
 /* These append to the text. Ratios are to the first outcome that has a summary. */

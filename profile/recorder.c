@@ -124,7 +124,7 @@ static Status open_files(Recorder *recorder, const char *folder) {
     if (facts->tensorboard) {
         TRY(tensorboard_open(&recorder->events, folder, facts->first_step));
     }
-    if (facts->trace_steps > 0) {
+    if (facts->trace_steps > 0 && facts->span_count > 0) {
         TRY(trace_create(&recorder->attribution, &recorder->trace));
     }
     return write_snapshot(recorder);

@@ -171,3 +171,16 @@ const char *summary_find_setting(const Summary *summary, const char *key) {
 const char *summary_name_layer(const Summary *summary, int layer) {
     return layer < 0 ? "" : summary->facts.layers[layer].name;
 }
+
+double summary_overflow_share(const Summary *summary) {
+    int64_t steps = MAXIMUM(summary->steps - summary->facts.first_step, 1);
+    return fmin((double)summary->overflow.later / (double)steps, 1);
+}
+
+bool summary_has_finding(const Summary *summary, Cause cause) {
+    bool found = false;
+    for (int i = 0; i < summary->finding_count; i++) {
+        found |= summary->findings[i].cause == cause;
+    }
+    return found;
+}

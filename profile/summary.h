@@ -219,5 +219,8 @@ Status summary_write_findings(const Summary *summary, Text *text);
 
 /* A key's value in the resolved config, or NULL. */
 const char *summary_find_setting(const Summary *summary, const char *key);
+/* The share of this launch's steps that were skipped, apart from the scale's first descent. */
+double summary_overflow_share(const Summary *summary);
+bool summary_has_finding(const Summary *summary, Cause cause);
 
 #endif

@@ -23,7 +23,8 @@ function comparisonPage({ comparison, runs }) {
     section("What differs", differences.length === 0 ? soft("Settings and surroundings are the same.")
       : table([["key", (row) => row.key], ["first", (row) => row.before], ["second", (row) => row.after],
         ["kind", (row) => (row.is_setting ? "setting" : "surrounding")]], differences)),
-    section("The change by phase", soft("The parts add up to the step."), changeTable("phase", [...comparison.phases, comparison.step])),
+    section("The change by phase", soft(comparison.phases.length > 0 ? "The parts add up to the step."
+      : "With timing.detail=phase in both runs, this splits the step."), changeTable("phase", [...comparison.phases, comparison.step])),
     section("Forward and backward by layer", comparison.layers.length > 0 ? changeTable("layer", comparison.layers)
       : soft("With timing.detail=layer in both runs, this names the layers."))];
 }

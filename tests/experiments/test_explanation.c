@@ -174,6 +174,34 @@ static void a_gain_that_does_not_repeat_is_not_recommended(void **state) {
     assert_string_equal(recommend(bench, EFFECT_OTHER_ARITHMETIC), "nothing");
 }
 
+static void make_overflow(Summary *summary) {
+    summary->steps = summary->overflow.later = 20;
+    summary->findings[summary->finding_count++].cause = CAUSE_OVERFLOW;
+}
+
+static void a_gain_from_skipped_steps_is_not_recommended(void **state) {
+    Bench *bench = *state;
+    Probe narrow = {.effect = EFFECT_OTHER_ARITHMETIC};
+    probe_set(&narrow, "precision=fp16");
+    make_overflow(&bench->summaries[bench->count]);
+    measure(bench, &narrow, true, 5);
+    assert_string_equal(recommend(bench, EFFECT_OTHER_ARITHMETIC), "nothing");
+    assert_ok(explanation_write_csv(&bench->explanation, &bench->text));
+    assert_contains(text_string(&bench->text), ",overflow,0,0,precision=fp16,");
+
+    bench->summaries[0].samples_per_s = 100;
+    bench->summaries[1].samples_per_s = 200;
+    char verdict[200];
+    outcomes_judge(bench->outcomes, 2, verdict, sizeof verdict);
+    assert_contains(verdict, "that of baseline: 100 samples/s,");
+
+    make_overflow(&bench->summaries[0]); /* then the change is not to blame */
+    make_overflow(&bench->summaries[bench->count]);
+    measure(bench, &narrow, true, 6);
+    assert_near(explanation_recommend(&bench->explanation, EFFECT_OTHER_ARITHMETIC)->gain_ms, 4,
+                1e-9);
+}
+
 static void overrides_are_quoted_for_a_shell(void **state) {
     Probe probe = {0};
     probe_set(&probe, "shape=[3,8]");
@@ -209,6 +237,7 @@ int main(void) {
         WITH_BENCH(a_layer_whose_gain_the_host_hid_is_found),
         WITH_BENCH(within_the_noise_the_smallest_change_is_recommended),
         WITH_BENCH(a_gain_that_does_not_repeat_is_not_recommended),
+        WITH_BENCH(a_gain_from_skipped_steps_is_not_recommended),
         WITH_BENCH(overrides_are_quoted_for_a_shell),
         WITH_BENCH(a_sweep_has_ratios_to_its_first_row_that_ran),
     };

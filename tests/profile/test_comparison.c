@@ -85,10 +85,43 @@ static void two_runs_of_one_job_differ_inside_the_noise(void **state) {
     summary_free(before);
 }
 
+static void a_run_without_phases_has_none_to_compare(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(2);
+    job->facts.detail = TIMING_OFF;
+    job->facts.span_count = job->facts.stamp_count = 0;
+    Summary *before = run_and_keep(job);
+    Comparison comparison;
+    assert_ok(comparison_make(before, simulation_run(simulation_reset(2), 200), &comparison));
+    Text text = {0};
+    assert_ok(comparison_to_json(&comparison, &text));
+    assert_contains(text.characters, "\"phases\": []");
+    text_free(&text);
+    comparison_free(&comparison);
+    summary_free(before);
+}
+
+static void only_a_large_change_in_waiting_for_a_core_is_listed(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(2);
+    Summary *before = run_and_keep(job);
+    job->rank_facts[0].core_wait_share = 0.05;
+    job->rank_facts[1].core_wait_share = 0.45;
+    Comparison comparison;
+    assert_ok(comparison_make(before, simulation_run(job, 200), &comparison));
+    assert_int_equal(comparison.difference_count, 1);
+    assert_string_equal(comparison.differences[0].key, "rank 1: core_wait_share");
+    assert_string_equal(comparison.differences[0].after, "0.45");
+    comparison_free(&comparison);
+    summary_free(before);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_add_up_and_the_layer_and_what_differs_are_named),
         cmocka_unit_test(a_layer_that_slowed_is_named_in_a_step_that_gained),
+        cmocka_unit_test(a_run_without_phases_has_none_to_compare),
+        cmocka_unit_test(only_a_large_change_in_waiting_for_a_core_is_listed),
         cmocka_unit_test(two_runs_of_one_job_differ_inside_the_noise),
     };
     return cmocka_run_group_tests(tests, NULL, simulation_tear_down);

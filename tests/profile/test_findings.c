@@ -114,6 +114,7 @@ static void an_idle_device_is_blamed_on_launches_or_on_waits(void **state) {
     (void)state;
     Simulation *job = simulation_reset(1);
     job->facts.eager_reason = "exec.graph is false";
+    job->facts.host_syncs_per_step = 1;
     job->ranks[0].idle_ms = 10;
     job->ranks[0].record.enqueue_ms = 19.8;
     job->ranks[0].record.host_sync_ms = 0.2;
@@ -122,6 +123,22 @@ static void an_idle_device_is_blamed_on_launches_or_on_waits(void **state) {
     job->ranks[0].record.enqueue_ms = 6;
     job->ranks[0].record.host_sync_ms = 14;
     expect_first(simulation_run(job, 20), CAUSE_HOST_SYNC, 10);
+    job->facts.host_syncs_per_step = 0; /* as on a CPU, where reading back is no wait */
+    expect_first(simulation_run(job, 20), CAUSE_LAUNCH_BOUND, 10);
+}
+
+static void one_stall_is_no_finding_but_repeated_ones_are(void **state) {
+    (void)state;
+    for (int stalls = 1; stalls <= 3; stalls += 2) {
+        Simulation *job = simulation_reset(1);
+        simulation_open(job, NULL);
+        simulation_step(job, 15);
+        job->ranks[0].idle_ms = 50;
+        simulation_step(job, stalls);
+        job->ranks[0].idle_ms = 0;
+        assert_int_equal(summary_has_finding(simulation_finish(job), CAUSE_LAUNCH_BOUND),
+                         stalls > 1);
+    }
 }
 
 static void layers_are_judged_against_the_measured_ceilings(void **state) {
@@ -322,6 +339,7 @@ int main(void) {
         cmocka_unit_test(more_workers_are_advised_only_if_the_loader_is_late),
         cmocka_unit_test(a_lag_that_is_nearly_all_in_one_phase_is_told_as_that),
         cmocka_unit_test(an_idle_device_is_blamed_on_launches_or_on_waits),
+        cmocka_unit_test(one_stall_is_no_finding_but_repeated_ones_are),
         cmocka_unit_test(layers_are_judged_against_the_measured_ceilings),
         cmocka_unit_test(tensor_cores_are_missed_only_on_a_card_that_has_them),
         cmocka_unit_test(the_first_descent_of_the_scale_is_not_overflow_but_later_skips_are),

@@ -80,6 +80,7 @@ static void a_run_without_steps_or_without_stamps_is_reported(void **state) {
     Simulation *job = simulation_reset(2);
     job->facts.detail = TIMING_OFF;
     job->facts.span_count = job->facts.stamp_count = 0;
+    job->facts.trace_steps = 2;
     simulation_open(job, folder.characters);
     assert_ok(recorder_add_evaluation(job->recorder, &(Evaluation){0, 200, 50, 1.5}));
     Text text = {0};
@@ -88,6 +89,10 @@ static void a_run_without_steps_or_without_stamps_is_reported(void **state) {
     summary_free(load(folder.characters));
     assert_ok(summary_write_text(simulation_run(job, 20), &text));
     assert_contains(text_string(&text), "Step: 10.000");
+    simulation_open(job, folder.characters);
+    simulation_step(job, 20);
+    simulation_finish(job);
+    assert_false(files_is_file(support_scratch_path("bare/trace.json").characters));
     text_free(&text);
 }
 

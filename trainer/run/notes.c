@@ -14,6 +14,10 @@ static void note_device(const Run *run) {
     if (!info->asynchronous && config->amp.overflow_check != CHECK_ON_DEVICE) {
         log_note("amp.overflow_check reads the flag back, but on the CPU that costs no wait");
     }
+    if (!info->asynchronous && config->inject.launch_us > 0) {
+        log_note(
+            "on the CPU, inject.launch_us lengthens each phase and does not show as host time");
+    }
     job_note_if_set(&run->job, info->asynchronous, "exec.threads", "on a GPU");
     job_note_if_set(&run->job, info->asynchronous && !info->has_tensor_cores, "exec.tensor_cores",
                     "on a card without them");
