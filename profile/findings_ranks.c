@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/memory.h"
 #include "profile/findings.h"
 #include "profile/statistics.h"
 
@@ -17,6 +18,9 @@ static const double least_input = 0.10;    /* when all ranks wait for data */
 static const double one_phase_share = 0.9; /* of a lag, to be told as that phase's alone */
 static const double least_errors = 3.5;
 static const double least_core_wait = 0.15; /* beyond the other ranks' share */
+/* Likewise, as the only evidence. With steps of 1 ms, rank 0's own record writer takes half of it.
+ */
+static const double least_lost_core = 0.25;
 /* How much longer vector code can take while its core's other hardware thread is busy. Taking turns
  * with a busy process doubles it. */
 static const double sibling_slowness = 0.75;
@@ -240,6 +244,59 @@ static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
     }
 }
 
+static double add_up_named_ms(const Summary *summary, int rank) {
+    double named_ms = 0;
+    for (const Finding *finding = summary->findings;
+         finding < summary->findings + summary->finding_count; finding++) {
+        named_ms += finding->rank == rank ? finding->cost_ms : 0;
+    }
+    return named_ms;
+}
+
+static double find_others_blocked_ms(const Summary *summary, int rank) {
+    static const Phase blocked[] = {PHASE_WAIT, PHASE_SYNCBN, PHASE_ALLREDUCE};
+    int ranks = summary->facts.world_size;
+    double sum_ms = 0;
+    for (int i = 0; i < COUNT_OF(blocked); i++) {
+        sum_ms += summary->overall.phase_ms[blocked[i]].mean * ranks -
+                  summary->ranks[rank].phase_ms[blocked[i]].mean;
+    }
+    return sum_ms / (ranks - 1);
+}
+
+/* When a step is no longer than the scheduler's time slice, a rival's turns fall into a few steps
+ * and into any phase, collectives too, so no lag shows them. The kernel's own count does. */
+static void check_lost_core(Diagnosis *diagnosis, int rank) {
+    const Summary *summary = diagnosis->summary;
+    const RankFacts *facts = &diagnosis->facts->ranks[rank];
+    double share = facts->core_wait_share - diagnosis->common_core_wait_share;
+    if (diagnosis->on_gpu || facts->shares_cores || share < least_lost_core) {
+        return;
+    }
+    double blocked_ms = find_others_blocked_ms(summary, rank);
+    double cost_ms = fmin(share * diagnosis->step_ms, blocked_ms);
+    if (!(cost_ms >= least_sporadic * diagnosis->step_ms) ||
+        add_up_named_ms(summary, rank) >= cost_ms / 2) {
+        return;
+    }
+    const Lag *lags = summary->ranks[rank].lag;
+    Phase phase =
+        lags[PHASE_FORWARD].mean_ms > lags[PHASE_BACKWARD].mean_ms ? PHASE_FORWARD : PHASE_BACKWARD;
+    Finding finding = findings_begin(CAUSE_STRAGGLER, (int)phase, cost_ms);
+    finding.rank = rank;
+    TEXT_SET(
+        finding.text,
+        "Rank %d on %s loses its core for about %.3f ms a step, in %s and wherever else it is.",
+        rank, facts->hostname, cost_ms, phase_name(phase));
+    TEXT_SET(finding.evidence,
+             "Something else has its core for %.0f%% of the time that it wants it, against %.0f%% "
+             "for most "
+             "ranks. The others are blocked for %.3f ms a step.",
+             100 * facts->core_wait_share, 100 * diagnosis->common_core_wait_share, blocked_ms);
+    advise_on_device(diagnosis, &finding);
+    findings_add(diagnosis, &finding);
+}
+
 static void check_common_input(Diagnosis *diagnosis) {
     const RankSummary *overall = &diagnosis->summary->overall;
     double data_ms = diagnosis->common_ms[PHASE_DATA];
@@ -272,5 +329,6 @@ void findings_check_ranks(Diagnosis *diagnosis) {
             check_phase(diagnosis, rank, PHASE_BACKWARD);
             check_phase(diagnosis, rank, PHASE_OPTIMIZER);
         }
+        check_lost_core(diagnosis, rank);
     }
 }

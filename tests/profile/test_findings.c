@@ -253,8 +253,39 @@ static void waiting_for_a_core_is_not_blamed_on_batch_norm_alone(void **state) {
     job = simulation_reset(2);
     job->ranks[0].ms[AT_SYNCBN] = job->ranks[1].ms[AT_SYNCBN] = 10;
     job->rank_facts[1].core_wait_share = 0.5;
-    assert_contains(expect_first(simulation_run(job, 20), CAUSE_SYNCBN, 5)->text,
-                    "a turn on a core");
+    summary = simulation_run(job, 20);
+    assert_int_equal(expect_first(summary, CAUSE_STRAGGLER, 10)->rank, 1);
+    assert_int_equal(summary->findings[1].cause, CAUSE_SYNCBN);
+    assert_near(summary->findings[1].cost_ms, 5, 1e-3);
+    assert_contains(summary->findings[1].text, "a turn on a core");
+}
+
+static void a_rival_whose_turns_fall_into_a_few_short_steps_is_named(void **state) {
+    (void)state;
+    static const int places[] = {AT_CONV, AT_CONV_BACK, AT_UPDATE, AT_DATA, AT_NORM_BACK};
+    Simulation *job = simulation_reset(2);
+    job->rank_facts[1].core_wait_share = 0.5;
+    simulation_open(job, NULL);
+    simulation_step(job, job->facts.warmup_steps);
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        job->ranks[1].ms[places[i]] += 50;
+        simulation_step(job, 1);
+        job->ranks[1].ms[places[i]] -= 50;
+        simulation_step(job, 4);
+    }
+    const Finding *finding = expect_first(simulation_finish(job), CAUSE_STRAGGLER, 10);
+    assert_int_equal(finding->rank, 1);
+    assert_contains(finding->text, "loses its core");
+}
+
+static void a_rival_costs_nothing_on_a_rank_that_waits_anyway(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(2);
+    job->rank_facts[0].core_wait_share = 0.5;
+    job->ranks[1].ms[AT_CONV_BACK] += 40;
+    const Summary *summary = simulation_run(job, 20);
+    assert_int_equal(expect_first(summary, CAUSE_STRAGGLER, 40)->rank, 1);
+    assert_int_equal(summary->finding_count, 1);
 }
 
 /* Rank 1 takes half as long again over all its work. */
@@ -346,6 +377,8 @@ int main(void) {
         cmocka_unit_test(a_loss_that_is_not_finite_is_overflow_from_the_start),
         cmocka_unit_test(sockets_beside_infiniband_follow_the_all_reduce_that_they_slow),
         cmocka_unit_test(shared_cores_are_named),
+        cmocka_unit_test(a_rival_whose_turns_fall_into_a_few_short_steps_is_named),
+        cmocka_unit_test(a_rival_costs_nothing_on_a_rank_that_waits_anyway),
         cmocka_unit_test(a_rival_process_is_told_from_a_shared_physical_core),
         cmocka_unit_test(a_delay_on_a_slow_core_keeps_its_own_phase_and_cost),
         cmocka_unit_test(a_delay_is_found_although_the_other_core_is_slow),
