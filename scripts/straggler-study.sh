@@ -25,31 +25,33 @@ clean_up() {
 trap clean_up EXIT
 
 mkdir -p "$folder"
+# Its 1.1 MiB stay in a core's own cache. What lies in a cache shared with other jobs is evicted while
+# a rank waits, and its compute then really is slower.
 cat >"$folder/study.yml" <<'CONFIG'
 model:
   layers:
-    - {type: conv, out: 32, kernel: 3, padding: 1, bias: false}
+    - {type: conv, out: 16, kernel: 3, padding: 1, bias: false}
     - {type: batchnorm}
     - {type: relu}
-    - {type: conv, out: 64, kernel: 3, padding: 1, stride: 2, bias: false}
+    - {type: conv, out: 16, kernel: 11, padding: 5, bias: false}
     - {type: batchnorm}
     - {type: relu}
     - {type: global_avgpool}
     - {type: linear}
-data: {name: synthetic, shape: [3, 32, 32], batch_per_rank: 16, train_samples: 2048}
+data: {name: synthetic, shape: [3, 16, 16], batch_per_rank: 8, train_samples: 64}
 train: {steps: 60, evaluate: false}
 amp: {precision: fp32}
 exec: {device: cpu, threads: 1}
 CONFIG
 
-# train NAME [key=value ...] leaves $folder/NAME/summary.json. Mapped by hardware thread, the ranks
-# would share one core, and each would speed up while the other is late.
-train() {
-  local name=$1
-  shift
+# launch COMMAND NAME [key=value ...] leaves its results in $folder/NAME. Mapped by hardware thread,
+# the ranks would share one core, and each would speed up while the other is late.
+launch() {
+  local command=$1 name=$2
+  shift 2
   rm -rf "${folder:?}/$name"
   if ! timeout 120 mpirun -np 2 --use-hwthread-cpus --map-by core --bind-to hwthread "$amptrain" \
-    "$folder/study.yml" "output.dir=$folder/$name" "$@" >"$folder/$name.log" 2>&1; then
+    "$command" "$folder/study.yml" "output.dir=$folder/$name" "$@" >"$folder/$name.log" 2>&1; then
     cat "$folder/$name.log" >&2
     exit 2
   fi
@@ -78,34 +80,35 @@ compute() {
     "$folder/$1/steps.csv"
 }
 
-# inject PHASE PERCENT REPEAT prints one result, given the healthy step_ms and compute_ms.
+# inject PHASE PERCENT REPEAT prints one result, given the healthy step_ms. The findings are a plain
+# run's. Compute is compared in a sweep, whose rows take turns: a machine's speed can drift by more
+# than 10% from one launch to the next.
 inject() {
   local phase=$1 name=$1-$2-$3 rank=$((RANDOM % 2)) delay_ms
-  delay_ms=$(jq -n "$step_ms * $2 / 100")
-  train "$name" "inject.rank=$rank" "inject.phase=$phase" "inject.delay_ms=$delay_ms"
+  local fault=("inject.rank=$rank" "inject.phase=$phase")
+  delay_ms=$(jq -n "$step_ms * $2 * 10 | round / 1000")
+  launch train "$name" "${fault[@]}" "inject.delay_ms=$delay_ms"
+  launch sweep "$name-turns" "${fault[@]}" "inject.delay_ms=0,$delay_ms"
   jq -c --arg name "$name" --arg phase "$phase" --argjson rank "$rank" --argjson delay "$delay_ms" \
-    --argjson compute "$(compute "$name" $((1 - rank)))" --argjson healthy "$compute_ms" \
+    --argjson compute "$(compute "$name-turns/inject.delay_ms=$delay_ms" $((1 - rank)))" \
+    --argjson healthy "$(compute "$name-turns/inject.delay_ms=0" $((1 - rank)))" \
     "$definitions"'late[0] as $first
-    | {$name, $rank, $delay, named: ($first.rank == $rank and $first.phase == $phase),
+    | {$name, $rank, $delay, $healthy, named: ($first.rank == $rank and $first.phase == $phase),
        cost_error: error($first.cost_ms // 0; $delay), compute_error: error($compute; $healthy)}' \
     "$folder/$name/summary.json"
 }
 
 study_injected() {
-  local results=$folder/injected.jsonl repeat phase percent step_ms compute_ms
-  for repeat in 1 2 3; do train "baseline-$repeat"; done
+  local results=$folder/injected.jsonl repeat phase percent step_ms
+  for repeat in 1 2 3; do launch train "baseline-$repeat"; done
   step_ms=$(jq -s 'map(.overall.step_ms.median) | min' "$folder"/baseline-?/summary.json)
-  for repeat in 1 2 3; do
-    compute "baseline-$repeat" 0 && compute "baseline-$repeat" 1
-  done >"$folder/baseline-compute"
-  compute_ms=$(jq -s 'sort | .[2]' "$folder/baseline-compute")
   for ((repeat = 1; repeat <= repeats; repeat++)); do
     for phase in data forward backward optimizer; do
       for percent in 10 30 100; do inject "$phase" "$percent" "$repeat"; done
     done
   done >"$results"
   printf 'A healthy step takes %.1f ms. Its compute varies by %.0f%% between cores and runs.\n' \
-    "$step_ms" "$(jq -s '100 * (max / min - 1)' "$folder/baseline-compute")"
+    "$step_ms" "$(jq -s 'map(.healthy) | 100 * (max / min - 1)' "$results")"
   rate "injected: the right rank and phase lead" "$results" .named 95
   rate "injected: the cost is within 15% of the delay" "$results" '.cost_error | fabs <= 15' 95
   rate "injected: the other rank's compute stays within 10%" "$results" \
@@ -115,7 +118,7 @@ study_injected() {
 study_healthy() {
   local results=$folder/healthy.jsonl repeat
   for ((repeat = 1; repeat <= 20; repeat++)); do
-    train "healthy-$repeat" "train.seed=$repeat"
+    launch train "healthy-$repeat" "train.seed=$repeat"
     jq -c "$definitions"'{late: late, causes: [.findings[].cause]}' "$folder/healthy-$repeat/summary.json"
   done >"$results"
   rate "healthy: no straggler is named" "$results" '.late == []' 100
@@ -124,13 +127,13 @@ study_healthy() {
 
 study_outside() {
   local results=$folder/outside.jsonl repeat rank cores
-  train baseline
+  launch train baseline
   for ((repeat = 1; repeat <= 5; repeat++)); do
     rank=$((RANDOM % 2))
     cores=$(jq -r ".facts.ranks[$rank].cores" "$folder/baseline/summary.json")
     taskset -c "$cores" bash -c 'while :; do :; done' &
     busy_process=$!
-    train "outside-$repeat"
+    launch train "outside-$repeat"
     kill "$busy_process"
     busy_process=
     jq -c --argjson rank "$rank" "$definitions"'{$rank, named: (late[0].rank == $rank)}' \
