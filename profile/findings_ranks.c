@@ -18,8 +18,7 @@ static const double least_input = 0.10;    /* when all ranks wait for data */
 static const double one_phase_share = 0.9; /* of a lag, to be told as that phase's alone */
 static const double least_errors = 3.5;
 static const double least_core_wait = 0.15; /* beyond the other ranks' share */
-/* Likewise, as the only evidence. With steps of 1 ms, rank 0's own record writer takes half of it.
- */
+/* Likewise, as the only evidence. At 1 ms a step, rank 0's record writer can take half of this. */
 static const double least_lost_core = 0.25;
 /* How much longer vector code can take while its core's other hardware thread is busy. Taking turns
  * with a busy process doubles it. */
@@ -290,8 +289,7 @@ static void check_lost_core(Diagnosis *diagnosis, int rank) {
         rank, facts->hostname, cost_ms, phase_name(phase));
     TEXT_SET(finding.evidence,
              "Something else has its core for %.0f%% of the time that it wants it, against %.0f%% "
-             "for most "
-             "ranks. The others are blocked for %.3f ms a step.",
+             "for most ranks. The others are blocked for %.3f ms a step.",
              100 * facts->core_wait_share, 100 * diagnosis->common_core_wait_share, blocked_ms);
     advise_on_device(diagnosis, &finding);
     findings_add(diagnosis, &finding);

@@ -138,9 +138,12 @@ static void describe_versions(const Run *run, RankFacts *facts) {
  */
 static double find_core_wait_share(const Run *run) {
     const int64_t shortest_ns = 50000000;
+    CoreTime life = clock_read_core_time();
     CoreTime time = run->core_time;
     if (time.running_ns + time.waiting_ns < shortest_ns) {
-        time = clock_read_core_time();
+        time = life;
+    } else if (time.waiting_ns == 0 && life.waiting_ns > 0) {
+        time.waiting_ns = 1; /* a share of 0 would say that the kernel keeps no count */
     }
     return (double)time.waiting_ns / (double)MAXIMUM(time.running_ns + time.waiting_ns, 1);
 }
