@@ -45,8 +45,9 @@ void explanation_add(Explanation *explanation, Measurement measurement) {
         measurement.gain_share = measurement.gain_ms / step.before_ms;
         measurement.noise_ms = step.noise_ms;
         measurement.within_noise = step.within_noise;
-        measurement.overflows = summary_has_finding(measurement.outcome->summary, CAUSE_OVERFLOW) &&
-                                !summary_has_finding(measurement.baseline, CAUSE_OVERFLOW);
+        measurement.overflows =
+            summary_find_cause(measurement.outcome->summary, CAUSE_OVERFLOW) != NULL &&
+            summary_find_cause(measurement.baseline, CAUSE_OVERFLOW) == NULL;
     }
     int index = explanation->count++;
     for (; index > 0 && comes_before(&measurement, &explanation->measurements[index - 1]);

@@ -6,7 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/memory.h"
 #include "profile/findings.h"
 #include "profile/statistics.h"
 
@@ -115,15 +114,19 @@ static void advise_on_input(const Diagnosis *diagnosis, const RankSummary *figur
              advice);
 }
 
+static double find_others_mean_ms(const Summary *summary, int rank, Phase phase) {
+    int ranks = summary->facts.world_size;
+    double total_ms = summary->overall.phase_ms[phase].mean * ranks;
+    return (total_ms - summary->ranks[rank].phase_ms[phase].mean) / (ranks - 1);
+}
+
 static void add_late_rank(Diagnosis *diagnosis, int rank, Phase phase, double cost_ms,
                           const char *qualifier) {
     const Summary *summary = diagnosis->summary;
     const RankSummary *figures = &summary->ranks[rank];
     const Lag *lag = &figures->lag[phase];
-    int ranks = diagnosis->facts->world_size;
     double own_wait_ms = figures->phase_ms[PHASE_WAIT].mean;
-    double others_wait_ms =
-        (summary->overall.phase_ms[PHASE_WAIT].mean * ranks - own_wait_ms) / (ranks - 1);
+    double others_wait_ms = find_others_mean_ms(summary, rank, PHASE_WAIT);
     Finding finding =
         findings_begin(phase == PHASE_DATA ? CAUSE_INPUT : CAUSE_STRAGGLER, (int)phase, cost_ms);
     finding.rank = rank;
@@ -252,17 +255,6 @@ static double add_up_named_ms(const Summary *summary, int rank) {
     return named_ms;
 }
 
-static double find_others_blocked_ms(const Summary *summary, int rank) {
-    static const Phase blocked[] = {PHASE_WAIT, PHASE_SYNCBN, PHASE_ALLREDUCE};
-    int ranks = summary->facts.world_size;
-    double sum_ms = 0;
-    for (int i = 0; i < COUNT_OF(blocked); i++) {
-        sum_ms += summary->overall.phase_ms[blocked[i]].mean * ranks -
-                  summary->ranks[rank].phase_ms[blocked[i]].mean;
-    }
-    return sum_ms / (ranks - 1);
-}
-
 /* When a step is no longer than the scheduler's time slice, a rival's turns fall into a few steps
  * and into any phase, collectives too, so no lag shows them. The kernel's own count does. */
 static void check_lost_core(Diagnosis *diagnosis, int rank) {
@@ -272,7 +264,9 @@ static void check_lost_core(Diagnosis *diagnosis, int rank) {
     if (diagnosis->on_gpu || facts->shares_cores || share < least_lost_core) {
         return;
     }
-    double blocked_ms = find_others_blocked_ms(summary, rank);
+    double blocked_ms = find_others_mean_ms(summary, rank, PHASE_WAIT) +
+                        find_others_mean_ms(summary, rank, PHASE_SYNCBN) +
+                        find_others_mean_ms(summary, rank, PHASE_ALLREDUCE);
     double cost_ms = fmin(share * diagnosis->step_ms, blocked_ms);
     if (!(cost_ms >= least_sporadic * diagnosis->step_ms) ||
         add_up_named_ms(summary, rank) >= cost_ms / 2) {

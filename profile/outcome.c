@@ -41,7 +41,7 @@ void outcomes_judge(const Outcome *outcomes, int count, char *verdict, size_t si
         if (summary == NULL) {
             continue;
         }
-        bool overflows = summary_has_finding(summary, CAUSE_OVERFLOW);
+        bool overflows = summary_find_cause(summary, CAUSE_OVERFLOW) != NULL;
         double rate =
             summary->samples_per_s * (overflows ? 1 - summary_overflow_share(summary) : 1);
         if (rate > best_rate) {

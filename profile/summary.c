@@ -177,10 +177,11 @@ double summary_overflow_share(const Summary *summary) {
     return fmin((double)summary->overflow.later / (double)steps, 1);
 }
 
-bool summary_has_finding(const Summary *summary, Cause cause) {
-    bool found = false;
+const Finding *summary_find_cause(const Summary *summary, Cause cause) {
     for (int i = 0; i < summary->finding_count; i++) {
-        found |= summary->findings[i].cause == cause;
+        if (summary->findings[i].cause == cause) {
+            return &summary->findings[i];
+        }
     }
-    return found;
+    return NULL;
 }

@@ -221,6 +221,7 @@ Status summary_write_findings(const Summary *summary, Text *text);
 const char *summary_find_setting(const Summary *summary, const char *key);
 /* The share of this launch's steps that were skipped, apart from the scale's first descent. */
 double summary_overflow_share(const Summary *summary);
-bool summary_has_finding(const Summary *summary, Cause cause);
+/* The costliest finding of that cause, or NULL. */
+const Finding *summary_find_cause(const Summary *summary, Cause cause);
 
 #endif

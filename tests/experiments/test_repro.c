@@ -12,15 +12,6 @@ typedef struct Repro {
     void (*check)(const Summary *baseline, const Summary *slow, const Summary *cure);
 } Repro;
 
-static const Finding *find(const Summary *summary, Cause cause) {
-    for (int i = 0; i < summary->finding_count; i++) {
-        if (summary->findings[i].cause == cause) {
-            return &summary->findings[i];
-        }
-    }
-    return NULL;
-}
-
 static void check_casts(const Summary *baseline, const Summary *slow, const Summary *cure) {
     assert_int_equal(baseline->facts.precision, PRECISION_FP32);
     assert_int_equal(slow->facts.precision, PRECISION_FP16);
@@ -52,7 +43,7 @@ static void check_first_layer(const Summary *baseline, const Summary *slow, cons
 }
 
 static void check_straggler(const Summary *baseline, const Summary *slow, const Summary *cure) {
-    const Finding *finding = find(slow, CAUSE_STRAGGLER);
+    const Finding *finding = summary_find_cause(slow, CAUSE_STRAGGLER);
     assert_non_null(finding);
     assert_int_equal(finding->rank, 1);
     assert_int_equal(finding->phase, PHASE_BACKWARD);
@@ -78,7 +69,7 @@ static void check_wire(const Summary *baseline, const Summary *slow, const Summa
 
 static void check_input(const Summary *baseline, const Summary *slow, const Summary *cure) {
     assert_false(baseline->facts.streams_data);
-    assert_non_null(find(slow, CAUSE_INPUT));
+    assert_non_null(summary_find_cause(slow, CAUSE_INPUT));
     assert_true(slow->overall.phase_ms[PHASE_DATA].mean >= 50);
     assert_true(cure->facts.streams_data);
 }

@@ -136,7 +136,7 @@ static void one_stall_is_no_finding_but_repeated_ones_are(void **state) {
         job->ranks[0].idle_ms = 50;
         simulation_step(job, stalls);
         job->ranks[0].idle_ms = 0;
-        assert_int_equal(summary_has_finding(simulation_finish(job), CAUSE_LAUNCH_BOUND),
+        assert_int_equal(summary_find_cause(simulation_finish(job), CAUSE_LAUNCH_BOUND) != NULL,
                          stalls > 1);
     }
 }
