@@ -47,8 +47,10 @@ PORTABLE bool activation_is_none_or_relu(Activation activation) {
 }
 
 PORTABLE float activation_sigmoid(float x) {
-#ifdef __CUDA_ARCH__ /* a third of the instructions, within a few roundings */
-    return __fdividef(1, 1 + __expf(-x));
+#ifdef __CUDA_ARCH__ /* four instructions, within a few roundings */
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * -1.44269504F));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + x));
+    return x;
 #else
     return 1 / (1 + expf(-x));
 #endif

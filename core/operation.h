@@ -89,8 +89,8 @@ typedef enum OperationKind {
      * an `activation`. */
     OPERATION_BATCHNORM_GRADIENT_SUMS,
     /* With the same g and n: [OUTPUT] = WEIGHT * inverse deviation * (g - sum g / count - n * sum
-     * gn / count); [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share * sum gn; BIAS_GRADIENT =
-     * gradient_share * sum g. */
+     * gn / count), which offers `accumulate`; [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share
+     * * sum gn; BIAS_GRADIENT = gradient_share * sum g. */
     OPERATION_BATCHNORM_BACKWARD,
 
     /* OUTPUT as for BATCHNORM_APPLY, by the statistics of each sample's `groups` runs of channels.
@@ -106,7 +106,7 @@ typedef enum OperationKind {
 
     /* PyTorch's pools. For POOL_MAX, [MASK] has OUTPUT's shape and layout and holds the winner's
      * index in its window (depth-major; the first of equals): UINT8, or INT32 past 256 positions.
-     */
+     * With a [WEIGHT] per channel, the winner has the largest product with that weight's sign. */
     OPERATION_POOL_FORWARD,
     OPERATION_POOL_BACKWARD, /* reads MASK for POOL_MAX; offers `accumulate` */
 

@@ -67,9 +67,9 @@ typedef struct DeviceHealth {
  * running the three in order, every output included; only rounding may differ. Offered chains:
  *   BATCHNORM_APPLY    -> CONVOLUTION_FORWARD        -> BATCHNORM_STATISTICS
  *   BATCHNORM_BACKWARD -> CONVOLUTION_INPUT_GRADIENT -> BATCHNORM_GRADIENT_SUMS
- *   a convolution or linear forward -> POINTWISE in place, without SECOND_INPUT
- * Either end may be missing. Each link's OUTPUT is the next one's INPUT. An epilogue's OUTPUT is
- * its INPUT too, so a kernel that takes it stores only the epilogue's values. */
+ *   a convolution, transposed or not, or a linear layer -> POINTWISE in place, with no addend
+ * Either end may be missing, and neither accumulates. Each link's OUTPUT is the next one's INPUT.
+ * An epilogue's OUTPUT is its INPUT too, so a kernel that takes it stores only those values. */
 typedef struct Task {
     const Operation *prologue;
     const Operation *operation;

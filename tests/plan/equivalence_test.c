@@ -141,7 +141,7 @@ static void fused_equals_unfused(void **state) {
     expect_setting_harmless(WITH_PRECISIONS, "exec.fuse=false", 4e-2); /* ten BF16 roundings */
 }
 
-/* A bias before batch norm, and one before instance norm. */
+/* A bias before a norm, a pool before the apply whose gradient is shared, and one that is not. */
 static void what_norms_make_needless_changes_nothing(void **state) {
     (void)state;
     static const char layers[] =

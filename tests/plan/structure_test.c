@@ -151,6 +151,13 @@ static void a_norm_spares_the_passes_around_it(void **state) {
                  it->layer == 1 && operation_flops(&it->operation) == 0 &&
                      it->kind == INSTRUCTION_OPERATION && !is_operation(it, OPERATION_ZERO),
                  0);
+    ASSERT_COUNT(LAYERS("batchnorm, relu, {type: maxpool, kernel: 2}"),
+                 is_operation(it, OPERATION_BATCHNORM_APPLY) &&
+                     is_operation(it - 1, OPERATION_POOL_FORWARD),
+                 1);
+    ASSERT_COUNT(LAYERS("{type: conv, name: c, out: 8, kernel: 1}, {type: batchnorm, name: n},"
+                        "{type: concat, input: [c, n]}"),
+                 is_operation(it, OPERATION_BATCHNORM_BACKWARD) && it->operation.accumulate, 1);
 }
 
 static void without_fusion_each_layer_has_its_own_operations(void **state) {

@@ -1,4 +1,8 @@
-/* Batch norm: statistics, one collective, apply; and the same three on the way back. */
+/* Batch norm: statistics, one collective, apply; and the same three on the way back.
+ *
+ * A max pool that follows runs before the apply. Normalizing and ReLU keep or reverse a channel's
+ * order, so the pool can pick its winners by the sign of the weight, and only those are normalized.
+ * Only they have a gradient, too, so the backward sums need no others. */
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
@@ -38,7 +42,8 @@ static View prepare_training(Planner *planner, int index) {
     emit_collective(planner, sums);
     state->moments = view_create(planner, shape_vector(2 * shape->channels), NUMBER_FP32);
     if (state->activation.kind == ACTIVATION_RELU) {
-        int64_t bytes = DIVIDE_UP(shape_elements(shape), 8);
+        Shape result = planner_layer_shape(planner, state->last);
+        int64_t bytes = DIVIDE_UP(shape_elements(&result), 8);
         state->mask = view_create(planner, shape_vector(bytes), NUMBER_UINT8);
     }
     return sums;
@@ -53,13 +58,18 @@ View batchnorm_forward(Planner *planner, int index) {
             emit_cast(planner, planner->layers[state->addend].output, state->input.tensor.type);
     }
     View sums = training ? prepare_training(planner, index) : (View){0};
-    View output = view_like(planner, state->input);
+    View input = state->input;
+    if (state->pool >= 0) {
+        input = resampling_apply(planner, state->pool, input, view_master(planner, layer->weight));
+        state->winners = input;
+    }
+    View output = view_like(planner, input);
     View running = view_fixed(planner, training ? BUFFER_PENDING : BUFFER_RUNNING, NUMBER_FP32,
                               layer->running_offset, 2 * layer->output.channels);
-    Operation apply = describe(planner, OPERATION_BATCHNORM_APPLY, &output.tensor.shape);
+    Operation apply = describe(planner, OPERATION_BATCHNORM_APPLY, &state->input.tensor.shape);
     apply.activation = state->activation;
     emit_operation(planner, apply,
-                   (Operands){{[OPERAND_INPUT] = state->input,
+                   (Operands){{[OPERAND_INPUT] = input,
                                [OPERAND_SECOND_INPUT] = state->saved,
                                [OPERAND_WEIGHT] = view_master(planner, layer->weight),
                                [OPERAND_BIAS] = view_master(planner, layer->bias),
@@ -69,6 +79,44 @@ View batchnorm_forward(Planner *planner, int index) {
                                [OPERAND_MASK] = state->mask,
                                [OPERAND_OUTPUT] = output}});
     return output;
+}
+
+/* Emits the last operation, whose `operands` lack only the weight and what it writes for this
+ * layer. */
+static void emit_input_gradient(Planner *planner, int index, Operation operation,
+                                Operands operands) {
+    const Layer *layer = &planner->graph->layers[index];
+    View *views = operands.views;
+    operation.kind = OPERATION_BATCHNORM_BACKWARD;
+    views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
+    views[OPERAND_WEIGHT_GRADIENT] = gradient_view_weight(planner, index);
+    views[OPERAND_BIAS_GRADIENT] = gradient_view_bias(planner, index);
+    views[OPERAND_OUTPUT] = planner->layers[layer->inputs[0]].needs_gradient
+                                ? gradient_prepare(planner, layer->inputs[0], views[OPERAND_INPUT],
+                                                   &operation.accumulate)
+                                : (View){0};
+    emit_operation(planner, operation, operands);
+    gradient_add(planner, layer->inputs[0], views[OPERAND_OUTPUT], false);
+}
+
+static void pass_through_pool(Planner *planner, int index, Operation operation, Operands operands) {
+    const LayerState *state = &planner->layers[index];
+    View *views = operands.views;
+    View gradient = views[OPERAND_INPUT];
+    if (view_is_present(state->mask)) {
+        if (planner->layers[state->last].gradient_is_shared) {
+            gradient = view_like(planner, gradient);
+            emit_copy(planner, gradient, views[OPERAND_INPUT], 1, false);
+        }
+        views[OPERAND_INPUT] = views[OPERAND_OUTPUT] = gradient;
+    }
+    views[OPERAND_SAVED] = state->winners;
+    emit_operation(planner, operation, operands);
+    emit_collective(planner, views[OPERAND_SUMS]);
+    views[OPERAND_INPUT] = resampling_undo(planner, state->pool, gradient);
+    views[OPERAND_SAVED] = state->input;
+    views[OPERAND_MASK] = (View){0};
+    emit_input_gradient(planner, index, operation, operands);
 }
 
 void batchnorm_backward(Planner *planner, int index) {
@@ -83,6 +131,10 @@ void batchnorm_backward(Planner *planner, int index) {
                           [OPERAND_SUMS] = view_sums(planner, layer, true)}};
     View *views = operands.views;
     Operation operation = describe(planner, OPERATION_BATCHNORM_GRADIENT_SUMS, shape);
+    if (state->pool >= 0) {
+        pass_through_pool(planner, index, operation, operands);
+        return;
+    }
     if (!activation_is_none_or_relu(state->activation)) { /* its argument is computed again */
         operation.activation = state->activation;
         views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
@@ -98,11 +150,6 @@ void batchnorm_backward(Planner *planner, int index) {
     emit_operation(planner, operation, operands);
     emit_collective(planner, views[OPERAND_SUMS]);
 
-    views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
-    views[OPERAND_WEIGHT_GRADIENT] = gradient_view_weight(planner, index);
-    views[OPERAND_BIAS_GRADIENT] = gradient_view_bias(planner, index);
-    views[OPERAND_OUTPUT] =
-        planner->layers[layer->inputs[0]].needs_gradient ? view_like(planner, gradient) : (View){0};
     View share = gradient;
     if (masks_in_place) {
         views[OPERAND_MASK] = (View){0};
@@ -110,10 +157,7 @@ void batchnorm_backward(Planner *planner, int index) {
         share = view_like(planner, gradient);
         views[OPERAND_SECOND_OUTPUT] = share;
     }
-    operation.kind = OPERATION_BATCHNORM_BACKWARD;
-    emit_operation(planner, operation, operands);
-
-    gradient_add(planner, layer->inputs[0], views[OPERAND_OUTPUT], false);
+    emit_input_gradient(planner, index, operation, operands);
     if (feeds_addend) {
         gradient_add(planner, state->addend, share, !masks_share);
     }

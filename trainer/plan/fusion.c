@@ -1,6 +1,7 @@
 /* Fusion, at two levels. Layers are grouped where one operation does the work of several: batch
- * norm with its add and activation, a bias or an add with its activation. Operations are then
- * chained to a convolution as its prologue and epilogue, which a back end may run as one kernel. */
+ * norm with its add, activation and max pool, a bias or an add with its activation. Operations are
+ * then chained to a convolution as its prologue and epilogue, which a back end may run as one
+ * kernel. */
 #include "models/layer_types.h"
 #include "trainer/plan/planner.h"
 
@@ -35,6 +36,20 @@ static void absorb_add(Planner *planner, int head) {
     }
 }
 
+/* A dilated window may miss the input altogether. */
+static void absorb_pool(Planner *planner, int head) {
+    LayerState *state = &planner->layers[head];
+    int pool = find_sole_reader(planner, state->last, LAYER_MAXPOOL);
+    if (pool < 0 || state->addend >= 0 || !activation_is_none_or_relu(state->activation)) {
+        return;
+    }
+    const int *dilation = planner->graph->layers[pool].window.dilation;
+    if (dilation[AXIS_DEPTH] == 1 && dilation[AXIS_HEIGHT] == 1 && dilation[AXIS_WIDTH] == 1) {
+        state->pool = pool;
+        absorb(planner, head, pool);
+    }
+}
+
 static int find_centring_norm(const Planner *planner, int layer) {
     int batchnorm = find_sole_reader(planner, layer, LAYER_BATCHNORM);
     return batchnorm >= 0 ? batchnorm : find_sole_reader(planner, layer, LAYER_INSTANCENORM);
@@ -53,6 +68,9 @@ void fusion_group_layers(Planner *planner) {
         if (reader >= 0 && (flags & TRAIT_FUSES_ACTIVATION) != 0) {
             planner->layers[head].activation = planner->graph->layers[reader].activation;
             absorb(planner, head, reader);
+        }
+        if (planner->graph->layers[head].type == LAYER_BATCHNORM) {
+            absorb_pool(planner, head);
         }
         planner->layers[head].centred_by = find_centring_norm(planner, head);
     }
@@ -90,7 +108,7 @@ static void attach_prologue(InstructionList *list, int index, OperationKind kind
     for (int from = index - 1; from >= 0 && from >= index - SEARCH_DISTANCE; from--) {
         if (is_free_operation(&list->items[from], kind) &&
             feeds(&list->items[from], &list->items[index])) {
-            if (try_move(list, from, index - 1)) {
+            if (!list->items[from].operation.accumulate && try_move(list, from, index - 1)) {
                 list->items[index - 1].slot = SLOT_PROLOGUE;
             }
             return;
@@ -139,7 +157,9 @@ static void detach_dependent_prologue(InstructionList *list, int index) {
 void fusion_chain_operations(InstructionList *list) {
     for (int index = 0; index < list->count; index++) {
         const Instruction *instruction = &list->items[index];
-        if (is_free_operation(instruction, OPERATION_LINEAR_FORWARD)) {
+        bool is_transposed = is_free_operation(instruction, OPERATION_CONVOLUTION_INPUT_GRADIENT) &&
+                             instruction->direction == DIRECTION_FORWARD;
+        if (is_transposed || is_free_operation(instruction, OPERATION_LINEAR_FORWARD)) {
             (void)attach_bias(list, index);
         } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
                    instruction->direction == DIRECTION_FORWARD) {

@@ -51,6 +51,7 @@ static void prepare_layers(Planner *planner) {
         LayerState *state = &planner->layers[index];
         *state = (LayerState){.last = index,
                               .addend = -1,
+                              .pool = -1,
                               .centred_by = -1,
                               .activation = layer->activation,
                               .needs_gradient = index > 0 && layer->weight >= 0};

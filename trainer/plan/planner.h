@@ -19,6 +19,7 @@ typedef struct Operands {
 typedef struct LayerState {
     int last;              /* the last layer fused into this one; itself as a rule */
     int addend;            /* the layer whose output a fused add brings in, or -1 */
+    int pool;              /* the max pool that a batch norm takes, or -1 */
     Activation activation; /* its own, or one that is fused in */
     bool needs_gradient;
     int centred_by; /* the norm that subtracts this layer's bias again with the mean, or -1 */
@@ -26,7 +27,8 @@ typedef struct LayerState {
     View input; /* as this layer read it */
     View output;
     View weight;
-    View saved; /* what the backward pass needs beside the input */
+    View saved;   /* what the backward pass needs beside the input */
+    View winners; /* of `pool`, before they are normalized */
     View mask;
     View moments;
     View gradient;
@@ -116,6 +118,9 @@ View multiply_forward(Planner *planner, int index);
 void multiply_backward(Planner *planner, int index);
 View resampling_forward(Planner *planner, int index);
 void resampling_backward(Planner *planner, int index);
+/* The same for a layer that another one runs on tensors of its own. */
+View resampling_apply(Planner *planner, int index, View input, View weight);
+View resampling_undo(Planner *planner, int index, View gradient);
 /* The layer's `before` and `after` zeros around its input, and the way back to the producer. */
 View padding_forward(Planner *planner, int index);
 void padding_backward(Planner *planner, int index, View gradient);

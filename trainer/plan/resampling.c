@@ -70,7 +70,7 @@ static Operation describe(const Planner *planner, int index, bool backward) {
                        .pool = {mode, window, layer->excludes_padding}};
 }
 
-View resampling_forward(Planner *planner, int index) {
+View resampling_apply(Planner *planner, int index, View input, View weight) {
     LayerState *state = &planner->layers[index];
     View output = view_output(planner, index);
     Operation operation = describe(planner, index, false);
@@ -83,10 +83,24 @@ View resampling_forward(Planner *planner, int index) {
             view_create(planner, output.tensor.shape, is_small ? NUMBER_UINT8 : NUMBER_INT32);
     }
     emit_resampling(planner, index, operation,
-                    (Operands){{[OPERAND_INPUT] = state->input,
+                    (Operands){{[OPERAND_INPUT] = input,
+                                [OPERAND_WEIGHT] = weight,
                                 [OPERAND_MASK] = state->mask,
                                 [OPERAND_OUTPUT] = output}});
     return output;
+}
+
+View resampling_forward(Planner *planner, int index) {
+    return resampling_apply(planner, index, planner->layers[index].input, (View){0});
+}
+
+View resampling_undo(Planner *planner, int index, View gradient) {
+    View target = view_output(planner, planner->graph->layers[index].inputs[0]);
+    emit_operation(planner, describe(planner, index, true),
+                   (Operands){{[OPERAND_INPUT] = gradient,
+                               [OPERAND_MASK] = planner->layers[index].mask,
+                               [OPERAND_OUTPUT] = target}});
+    return target;
 }
 
 static void emit_backward(Planner *planner, int index, Operation operation, View gradient) {

@@ -186,8 +186,8 @@ INLINE void propagate(NumberType type, const Activations *data, const Block *blo
         Vector centred = load_centred(type, data->saved, block, offset, count);
         Vector residue = gradient - block_value(block, TABLE_OFFSET, offset) -
                          centred * block_value(block, TABLE_SLOPE, offset);
-        vector_store(type, data->output, index, count,
-                     residue * block_value(block, TABLE_SCALE, offset));
+        vector_deliver(type, data->output, index, count,
+                       residue * block_value(block, TABLE_SCALE, offset), data->accumulate);
     }
     if (data->second_output != NULL) {
         vector_store(type, data->second_output, index, count, gradient);

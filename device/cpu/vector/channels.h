@@ -67,6 +67,7 @@ typedef struct Activations {
     uint8_t *mask;
     bool has_saved;
     bool has_output;
+    bool accumulate;
     Activation activation;
     const Operation *operation;
 } Activations;
@@ -80,6 +81,7 @@ INLINE Activations gather_activations(const Job *job) {
                          job_data(job, OPERAND_MASK),
                          job_data(job, OPERAND_SAVED) != NULL,
                          job_data(job, OPERAND_OUTPUT) != NULL,
+                         job->operation->accumulate,
                          job->operation->activation,
                          job->operation};
 }

@@ -9,8 +9,9 @@ typedef struct Pool {
     const PoolParameters *parameters;
     const Tensor *source;
     const Tensor *target;
-    const Tensor *mask;  /* NULL if there is none */
-    const int64_t *fine; /* the sizes of the forward input */
+    const Tensor *mask;   /* NULL if there is none */
+    const Tensor *weight; /* likewise */
+    const int64_t *fine;  /* the sizes of the forward input */
     const int64_t *coarse;
     int64_t channels;
     bool forward;
@@ -35,6 +36,8 @@ typedef struct Group {
     int64_t count;
     Vector values[GROUP_VECTORS];
     Integers winners[GROUP_VECTORS];
+    Vector signs[GROUP_VECTORS]; /* of the weights from `signed_channel` on */
+    int64_t signed_channel;
 } Group;
 
 static Reach find_reach(const Pool *pool, int axis, int64_t position) {
@@ -76,13 +79,31 @@ static void take_tap(const Pool *pool, Group *group, int64_t index, int32_t tap,
             continue;
         }
         Vector best = group->values[v];
-        Integers wins = (~(value <= best) & ~vector_is_nan(best)) | (first ? -1 : 0);
+        Integers wins = ((value - best) * group->signs[v] > 0) |
+                        (vector_is_nan(value) & ~vector_is_nan(best)) | (first ? -1 : 0);
         group->values[v] = (Vector)integers_select(wins, (Integers)value, (Integers)best);
         group->winners[v] = integers_select(wins, (Integers){0} + tap, group->winners[v]);
     }
 }
 
+static void load_signs(const Pool *pool, Group *group) {
+    const Tensor *weight = pool->weight;
+    int64_t first =
+        pool->channels > 1 ? group->channel : group->image % pool->source->shape.channels;
+    if (first == group->signed_channel) {
+        return;
+    }
+    group->signed_channel = first;
+    for (int64_t c = 0; c < group->count; c += LANES) {
+        Vector weights = weight != NULL
+                             ? vector_load(weight->type, weight->data, first + c, group->count - c)
+                             : vector_broadcast(1);
+        group->signs[c / LANES] = __builtin_convertvector((weights < 0) - (weights > 0), Vector);
+    }
+}
+
 static void pool_forward(const Pool *pool, Group *group) {
+    load_signs(pool, group);
     Reach z = find_reach(pool, AXIS_DEPTH, group->at[AXIS_DEPTH]);
     Reach y = find_reach(pool, AXIS_HEIGHT, group->at[AXIS_HEIGHT]);
     Reach x = find_reach(pool, AXIS_WIDTH, group->at[AXIS_WIDTH]);
@@ -212,6 +233,7 @@ static void fill_lines(const void *context, Part part) {
     const Pool *pool = context;
     const int64_t *size = pool->target->shape.size;
     Group group;
+    group.signed_channel = -1;
     for (int64_t line = part.begin; line < part.end; line++) {
         group.image = line / size[AXIS_HEIGHT] / size[AXIS_DEPTH];
         group.at[AXIS_DEPTH] = line / size[AXIS_HEIGHT] % size[AXIS_DEPTH];
@@ -239,6 +261,9 @@ static void run_pool(const Job *job) {
                  .source = source,
                  .target = target,
                  .mask = masked ? job_operand(job, OPERAND_MASK) : NULL,
+                 .weight = operation_has(operation, OPERAND_WEIGHT)
+                               ? job_operand(job, OPERAND_WEIGHT)
+                               : NULL,
                  .fine = (forward ? source : target)->shape.size,
                  .coarse = (forward ? target : source)->shape.size,
                  .channels = larger->layout == LAYOUT_CHANNELS_LAST ? source->shape.channels : 1,

@@ -91,25 +91,37 @@ struct BackwardArguments {
     void *masked_output;
 };
 
-template <typename P>
+template <typename P, bool ACCUMULATES>
 __global__ void __launch_bounds__(BLOCK_THREADS, BACKWARD_BLOCKS)
     batchnorm_backward(BackwardArguments job) {
+    struct HeldItem : Item<P> {
+        P held;
+    };
     kernel_begin();
     NormGradientCoefficients coefficients[P::WIDTH] = {};
-    tiling_run<P, Item<P>>(
-        job.tiling, [&](Item<P> &item, uint32_t index) { item.load(job.sources, index); },
+    tiling_run<P, HeldItem>(
+        job.tiling,
+        [&](HeldItem &item, uint32_t index) {
+            item.load(job.sources, index);
+            if constexpr (ACCUMULATES) {
+                item.held.load(job.output, index);
+            }
+        },
         [&] {
             tiling_share(job.tiling, coefficients, [&](uint32_t channel) {
                 return norm_gradient_coefficients(job.norm, channel, blockIdx.y == 0);
             });
         },
-        [&](const Item<P> &item, uint32_t index) {
+        [&](const HeldItem &item, uint32_t index) {
             float gradients[P::WIDTH];
             float values[P::WIDTH];
 #pragma unroll
             for (int i = 0; i < P::WIDTH; i++) {
                 gradients[i] = item.masked(index, i);
                 values[i] = coefficients[i].apply(gradients[i], item.saved[i]);
+                if constexpr (ACCUMULATES) {
+                    values[i] += item.held[i];
+                }
             }
             if (job.output != nullptr) {
                 pack_write<P>(job.output, index, values);
@@ -170,6 +182,9 @@ cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operat
         job.tiling.blocks_per_tile = 1;
     }
     return with_pack(input->type, job.tiling.width, [&](auto pack) {
-        return launch_kernel(context, batchnorm_backward<decltype(pack)>, job.tiling.grid(), job);
+        using P = decltype(pack);
+        auto kernel =
+            operation->accumulate ? batchnorm_backward<P, true> : batchnorm_backward<P, false>;
+        return launch_kernel(context, kernel, job.tiling.grid(), job);
     });
 }

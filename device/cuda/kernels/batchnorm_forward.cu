@@ -20,7 +20,7 @@ struct StatisticsArguments {
 
 /* How many values of each channel this block reads. */
 DEVICE_INLINE uint32_t block_value_count(const StatisticsArguments &job) {
-    uint32_t block_rows = job.tiling.block_rows();
+    uint32_t block_rows = job.tiling.block_rows;
     uint32_t before = min(job.last_rows, blockIdx.y * block_rows);
     uint32_t rows = job.full_rounds * block_rows + min(job.last_rows - before, block_rows);
     return job.tiling.channel_step == 0 ? rows * job.tiling.width : rows;
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, STATISTICS_BLOCKS)
     batchnorm_statistics(StatisticsArguments job) {
     kernel_begin();
     const Tiling &tiling = job.tiling;
-    uint32_t pivot_row = blockIdx.y * tiling.block_rows();
+    uint32_t pivot_row = blockIdx.y * tiling.block_rows;
     float pivots[P::WIDTH] = {};
     float owned_pivot = 0.0F;
     float parts[2][P::WIDTH] = {};
@@ -151,7 +151,7 @@ Tiling statistics_tiling(const LaunchContext *context, const Operation *operatio
 
 cudaError_t statistics_launch(const LaunchContext *context, const Tensor *input,
                               const Tiling &tiling, const GridSums &sums) {
-    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows();
+    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows;
     StatisticsArguments job = {tiling, input->data, sums, tiling.rows / round_rows,
                                tiling.rows % round_rows};
     return with_pack(input->type, tiling.width, [&](auto pack) {

@@ -34,7 +34,7 @@ Launcher finish_launch, stamp_launch, delay_launch, poison_launch;
 WorkspaceSizer pointwise_backward_workspace_bytes, norm_gradient_sums_workspace_bytes;
 WorkspaceSizer batchnorm_statistics_workspace_bytes, batchnorm_gradient_sums_workspace_bytes;
 WorkspaceSizer groupnorm_workspace_bytes, layernorm_backward_workspace_bytes;
-WorkspaceSizer multiply_backward_workspace_bytes;
+WorkspaceSizer multiply_backward_workspace_bytes, pool_adaptive_workspace_bytes;
 WorkspaceSizer loss_workspace_bytes, check_workspace_bytes, update_workspace_bytes;
 
 /* The sums of x and x^2 over INPUT, which group norm takes as batch norm does. */

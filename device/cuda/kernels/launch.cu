@@ -47,8 +47,9 @@ Family family_find(const Operation *operation) {
     case OPERATION_RESIZE_LABELS:
         return {resize_labels_launch};
     case OPERATION_POOL_FORWARD:
-        return {operation->pool.mode == POOL_ADAPTIVE_AVERAGE ? pool_adaptive_launch
-                                                              : pool_window_forward_launch};
+        return operation->pool.mode == POOL_ADAPTIVE_AVERAGE
+                   ? Family{pool_adaptive_launch, pool_adaptive_workspace_bytes}
+                   : Family{pool_window_forward_launch};
     case OPERATION_POOL_BACKWARD:
         return {operation->pool.mode == POOL_ADAPTIVE_AVERAGE ? pool_adaptive_launch
                                                               : pool_window_backward_launch};

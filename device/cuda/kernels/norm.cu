@@ -21,6 +21,7 @@ struct Arguments {
     const void *gradient;
     void *output;
     void *second_output;
+    bool accumulate;
     NormChannels forward;
     NormGradientChannels backward;
     GridSums sums;
@@ -209,7 +210,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS) norm_backward(
                                  fmaf(item.input[i] - own.mean, own.slope, own.offset));
             }
             if (job.output != nullptr) {
-                pack_write<P>(job.output, index, values);
+                pack_write<P>(job.output, index, values, job.accumulate);
             }
             if (job.second_output != nullptr) {
                 pack_write<P>(job.second_output, index, gradients.at);
@@ -251,6 +252,7 @@ Arguments arguments_make(const LaunchContext *context, const Operation *operatio
     job.gradient = operand_data(operation, OPERAND_INPUT);
     job.output = operand_data(operation, OPERAND_OUTPUT);
     job.second_output = operand_data(operation, OPERAND_SECOND_OUTPUT);
+    job.accumulate = operation->accumulate;
     if (has_groups) {
         describe_groups(context, operation, &job);
         return job;

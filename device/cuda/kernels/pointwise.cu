@@ -106,7 +106,7 @@ Tiling pointwise_tiling(const LaunchContext *context, const Operation *operation
     }
     Tiling tiling = tiling_plan(context, &tensor, TILING_SUMMING, RESIDENT_BLOCKS);
     /* Two rounds of loads cost less than a second kernel. */
-    if (sums && tiling.rows <= 2 * TILING_ROWS_IN_FLIGHT * tiling.block_rows()) {
+    if (sums && tiling.rows <= 2 * TILING_ROWS_IN_FLIGHT * tiling.block_rows) {
         tiling.blocks_per_tile = 1;
     }
     return tiling;

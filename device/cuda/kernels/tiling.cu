@@ -11,19 +11,29 @@ constexpr size_t CACHED_BYTES = 8 << 20;
 constexpr uint32_t CACHED_LANES = 8;
 constexpr uint32_t CACHED_SUMMING_LANES = 4; /* atomics on one address take turns */
 
+/* Equal tiles of whole 32-byte sectors, so that few threads idle at any channel count. */
+uint32_t divide_packs(uint32_t packs, uint32_t most_lanes) {
+    return packs <= most_lanes ? packs : 2 * divide_up(packs, 2 * divide_up(packs, most_lanes));
+}
+
+/* A last tile that is mostly empty would idle its share of the grid. */
+uint32_t divide_elements(uint32_t channels) {
+    uint32_t lanes = power_of_two_reaching(channels, WARP_THREADS);
+    while (lanes > CACHED_LANES && divide_up(channels, lanes) * lanes - channels > channels / 4) {
+        lanes /= 2;
+    }
+    return lanes;
+}
+
 void tile_channels_last(const Tensor *tensor, TilingKind kind, Tiling *tiling) {
     tiling->width = tiling->channels % WIDE == 0 ? WIDE : 1;
     uint32_t packs = tiling->channels / tiling->width;
     bool narrow = tiling->width == WIDE && tensor_bytes(tensor) <= CACHED_BYTES;
     uint32_t narrow_lanes = kind == TILING_SUMMING ? CACHED_SUMMING_LANES : CACHED_LANES;
-    uint32_t lanes = power_of_two_reaching(packs, narrow ? narrow_lanes : WARP_THREADS);
-    /* A last tile that is mostly empty would idle its share of the grid. */
-    while (lanes > CACHED_LANES && divide_up(packs, lanes) * lanes - packs > packs / 4) {
-        lanes /= 2;
-    }
-    while ((1U << tiling->lane_bits) < lanes) {
-        tiling->lane_bits++;
-    }
+    uint32_t lanes = tiling->width == WIDE
+                         ? divide_packs(packs, narrow ? narrow_lanes : WARP_THREADS)
+                         : divide_elements(packs);
+    tiling->lanes = divisor_make(lanes);
     tiling->tile_channels = lanes * tiling->width;
     tiling->channel_step = 1;
     tiling->rows = (uint32_t)(tensor->shape.batch * shape_positions(&tensor->shape));
@@ -35,6 +45,7 @@ void tile_channels_last(const Tensor *tensor, TilingKind kind, Tiling *tiling) {
 void tile_channels_first(const Tensor *tensor, Tiling *tiling) {
     uint32_t positions = (uint32_t)shape_positions(&tensor->shape);
     tiling->width = positions % WIDE == 0 ? WIDE : 1;
+    tiling->lanes = divisor_make(1);
     tiling->tile_channels = 1;
     tiling->rows = (uint32_t)tensor->shape.batch * (positions / tiling->width);
     tiling->row_stride = tiling->width;
@@ -57,6 +68,8 @@ Tiling tiling_plan(const LaunchContext *context, const Tensor *tensor, TilingKin
     } else {
         tile_channels_last(tensor, kind, &tiling);
     }
+    tiling.block_rows = BLOCK_THREADS / tiling.lanes.value;
+    tiling.summing_threads = BLOCK_THREADS / tiling.tile_channels * tiling.tile_channels;
     tiling.tiles = divide_up(tiling.channels, tiling.tile_channels);
     tiling.samples = by_sample ? (uint32_t)tensor->shape.batch : 1;
     tiling.sample_elements = (uint32_t)shape_elements(&tensor->shape) / tiling.samples;
@@ -64,7 +77,7 @@ Tiling tiling_plan(const LaunchContext *context, const Tensor *tensor, TilingKin
 
     /* A small tensor is spread over all multiprocessors; a large one fills them once. */
     uint32_t multiprocessors = (uint32_t)context->multiprocessors;
-    uint32_t passes = divide_up(tiling.rows, tiling.block_rows());
+    uint32_t passes = divide_up(tiling.rows, tiling.block_rows);
     uint32_t spread = std::min(passes, multiprocessors / tiling.tiles / tiling.samples);
     uint32_t wanted = std::max(spread, divide_up(passes, TILING_ROWS_IN_FLIGHT));
     uint32_t resident = multiprocessors * resident_blocks / tiling.tiles / tiling.samples;

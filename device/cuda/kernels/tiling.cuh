@@ -20,11 +20,13 @@ constexpr int TILING_ROWS_IN_FLIGHT = 4;
 struct Tiling {
     int width;
     uint32_t channels;
-    uint32_t tile_channels; /* a power of two, at most BLOCK_THREADS */
+    uint32_t tile_channels; /* at most BLOCK_THREADS; a power of two, or whole wide packs */
     uint32_t tiles;
     uint32_t blocks_per_tile;
-    uint32_t lane_bits;    /* log2 of the threads in a row */
-    uint32_t channel_step; /* from one element of a pack to the next: 1 or 0 */
+    Divisor lanes;            /* the threads in a row */
+    uint32_t block_rows;      /* the threads that are left over idle */
+    uint32_t summing_threads; /* the largest multiple of tile_channels in a block */
+    uint32_t channel_step;    /* from one element of a pack to the next: 1 or 0 */
     uint32_t rows;
     uint32_t row_stride;
     uint32_t channel_stride;
@@ -33,10 +35,6 @@ struct Tiling {
     uint32_t samples;    /* along z, each with `rows` rows */
     uint32_t sample_elements;
     bool backwards;
-
-    __host__ __device__ uint32_t block_rows() const {
-        return BLOCK_THREADS >> lane_bits;
-    }
 
     dim3 grid() const {
         return dim3(tiles, blocks_per_tile, samples);
@@ -49,8 +47,8 @@ struct Tiling {
 
     /* Within the tile: the channel of element `i` of this thread's packs. */
     DEVICE_INLINE uint32_t tile_channel(int i) const {
-        uint32_t lane = threadIdx.x & ((1U << lane_bits) - 1);
-        return (lane * width + i) * channel_step;
+        uint32_t row = threadIdx.x;
+        return (lanes.split(row) * width + i) * channel_step;
     }
 
     /* Of this thread's packs. Past `channels` in the idle lanes of the last tile. */
@@ -85,9 +83,10 @@ template <typename P, typename Item, typename Load, typename Prepare, typename U
 DEVICE_INLINE void tiling_run(const Tiling &tiling, Load load, Prepare prepare, Use use) {
     constexpr int DEPTH = P::BYTES > 16 ? TILING_ROWS_IN_FLIGHT / 2 : TILING_ROWS_IN_FLIGHT;
     uint32_t channel = tiling.first_channel();
-    uint32_t stride = tiling.blocks_per_tile * tiling.block_rows();
-    uint32_t row = channel < tiling.channels
-                       ? blockIdx.y * tiling.block_rows() + (threadIdx.x >> tiling.lane_bits)
+    uint32_t stride = tiling.blocks_per_tile * tiling.block_rows;
+    uint32_t own = tiling.lanes.quotient(threadIdx.x);
+    uint32_t row = channel < tiling.channels && own < tiling.block_rows
+                       ? blockIdx.y * tiling.block_rows + own
                        : tiling.rows;
     Item items[DEPTH] = {};
     auto visit = [&](auto action) {
@@ -139,27 +138,32 @@ DEVICE_INLINE void tiling_sum(const Tiling &tiling, const float (&parts)[COUNT][
         Pack<NUMBER_FP32, WIDTH>::narrow(parts[k]).store(shared[k], threadIdx.x * WIDTH);
     }
     __syncthreads();
+    uint32_t threads = tiling.summing_threads; /* more than half of them */
 #pragma unroll
     for (int k = 0; k < COUNT; k++) {
         float sum = 0.0F;
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) {
-            sum += shared[k][threadIdx.x + i * BLOCK_THREADS];
+        for (int i = 0; i < 2 * WIDTH; i++) {
+            uint32_t entry = threadIdx.x + i * threads;
+            sum += threadIdx.x < threads && entry < BLOCK_THREADS * WIDTH ? shared[k][entry] : 0.0F;
         }
         for (uint32_t gap = WARP_THREADS / 2; gap >= tiling.tile_channels; gap /= 2) {
             sum += __shfl_xor_sync(ALL_LANES, sum, gap);
         }
-        shared[k][threadIdx.x] = sum;
+        if (threadIdx.x < threads) {
+            shared[k][threadIdx.x] = sum;
+        }
         totals[k] = 0.0F;
     }
     __syncthreads();
     if (tiling.owns_channel()) {
-        uint32_t step = max(tiling.tile_channels, WARP_THREADS);
+        bool was_shuffled = tiling.tile_channels <= WARP_THREADS / 2;
+        uint32_t step = was_shuffled ? WARP_THREADS : tiling.tile_channels;
 #pragma unroll
-        for (uint32_t i = 0; i < BLOCK_THREADS / WARP_THREADS; i++) {
+        for (uint32_t i = 0; i < BLOCK_THREADS / (3 * WIDE); i++) { /* the shortest step */
 #pragma unroll
             for (int k = 0; k < COUNT; k++) {
-                totals[k] += i * step < BLOCK_THREADS ? shared[k][threadIdx.x + i * step] : 0.0F;
+                totals[k] += i * step < threads ? shared[k][threadIdx.x + i * step] : 0.0F;
             }
         }
     }

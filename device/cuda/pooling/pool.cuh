@@ -42,6 +42,7 @@ struct PoolArguments {
     PoolParameters parameters;
     Winners winners;
     bool takes_maximum;
+    Floats weights; /* by whose signs a maximum is taken */
 
     /* Of each tap in the average whose window is at (z, y, x) over `source`. */
     DEVICE_INLINE float weight(const Geometry &source, int z, int y, int x) const {
@@ -57,7 +58,8 @@ inline PoolArguments pool_arguments_make(const Operation *operation) {
             operation->pool,
             {operand_data(operation, OPERAND_MASK),
              operation->operands[OPERAND_MASK].type == NUMBER_UINT8},
-            operation->pool.mode == POOL_MAX};
+            operation->pool.mode == POOL_MAX,
+            operand_floats(operation, OPERAND_WEIGHT)};
 }
 
 #endif

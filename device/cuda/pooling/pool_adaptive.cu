@@ -4,10 +4,14 @@
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/kernels/geometry.cuh"
 #include "device/cuda/kernels/sums.cuh"
+#include "device/cuda/kernels/tiling.cuh"
 
 namespace {
 
 constexpr int SUM_BLOCKS = 4; /* on a multiprocessor */
+/* From here on a warp is too few threads for a channel. */
+constexpr int64_t MANY_POSITIONS = 256;
+constexpr int64_t MAX_GRID_SAMPLES = 65535;
 
 struct Arguments {
     Mapping map;
@@ -126,9 +130,68 @@ uint32_t team_bits_choose(const LaunchContext *context, const Mapping &map) {
     return bits;
 }
 
+struct TiledArguments {
+    Tiling tiling;
+    const void *input;
+    float scale;
+    GridSums sums; /* a column for each element of OUTPUT */
+};
+
+/* The same for many positions, which several blocks may share. */
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS, SUM_BLOCKS) sum_tiles(TiledArguments job) {
+    kernel_begin();
+    const Tiling &tiling = job.tiling;
+    float parts[1][P::WIDTH] = {};
+    tiling_run<P, P>(
+        tiling, [&](P &pack, uint32_t index) { pack.load(job.input, index); }, [] {},
+        [&](const P &pack, uint32_t) { add_scaled(pack, job.scale, parts[0]); });
+    float totals[1];
+    tiling_sum(tiling, parts, totals);
+    if (tiling.owns_channel()) {
+        job.sums.add(blockIdx.y, blockIdx.z * tiling.channels + tiling.owned_channel(), totals[0]);
+    }
+}
+
+bool suits_tiles(const Operation *operation) {
+    const Shape *input = &operation->operands[OPERAND_INPUT].shape;
+    return operation->kind == OPERATION_POOL_FORWARD && input->batch <= MAX_GRID_SAMPLES &&
+           shape_positions(input) >= MANY_POSITIONS &&
+           shape_positions(&operation->operands[OPERAND_OUTPUT].shape) == 1;
+}
+
+TiledArguments describe_tiles(const LaunchContext *context, const Operation *operation) {
+    const Tensor *input = &operation->operands[OPERAND_INPUT];
+    Tiling tiling = tiling_plan(context, input, TILING_SUMMING, SUM_BLOCKS, true);
+    TiledArguments job = {tiling, input->data, 1.0F / (float)shape_positions(&input->shape),
+                          grid_sums_make(context, nullptr, true, tiling.blocks_per_tile,
+                                         tiling.samples * tiling.channels)};
+    job.sums.rounded = operand_floats(operation, OPERAND_OUTPUT);
+    return job;
+}
+
+cudaError_t launch_tiles(const LaunchContext *context, const Operation *operation) {
+    TiledArguments job = describe_tiles(context, operation);
+    cudaError_t launched = with_pack(job.sums.rounded.type, job.tiling.width, [&](auto pack) {
+        return launch_kernel(context, sum_tiles<decltype(pack)>, job.tiling.grid(), job);
+    });
+    return grid_sums_finish(context, job.sums, launched);
+}
+
 } // namespace
 
+size_t pool_adaptive_workspace_bytes(const LaunchContext *context, const Operation *operation) {
+    if (!suits_tiles(operation)) {
+        return 0;
+    }
+    GridSums sums = describe_tiles(context, operation).sums;
+    return grid_sums_workspace_bytes(true, sums.rows, sums.columns);
+}
+
 cudaError_t pool_adaptive_launch(const LaunchContext *context, const Operation *operation) {
+    if (suits_tiles(operation)) {
+        return launch_tiles(context, operation);
+    }
     Arguments job = {mapping_make(operation), operation->kind == OPERATION_POOL_BACKWARD, 0.0F, 0};
     const Mapping &map = job.map;
     job.scale = 1.0F / (float)(job.backward ? map.to.positions : map.from.positions);

@@ -52,31 +52,32 @@ template <typename P> __global__ void __launch_bounds__(BLOCK_THREADS) pool_max(
     if (index >= job.map.to.elements) {
         return;
     }
+    Place place = job.map.to.locate(index);
     float best[P::WIDTH];
+    float signs[P::WIDTH] = {};
     int winners[P::WIDTH] = {};
+    if (job.weights.data != nullptr) {
+        job.weights.add_to(place.channel, signs);
+    }
 #pragma unroll
     for (int i = 0; i < P::WIDTH; i++) {
         best[i] = -INFINITY;
+        signs[i] = job.weights.data == nullptr || signs[i] > 0 ? 1.0F : signs[i] < 0 ? -1.0F : 0.0F;
     }
-    int first_tap = -1;
-    window_visit<P>(job, job.map.to.locate(index), [&](const P &pack, int tap) {
-        first_tap = first_tap < 0 ? tap : first_tap;
+    bool is_first = true;
+    window_visit<P>(job, place, [&](const P &pack, int tap) {
 #pragma unroll
         for (int i = 0; i < P::WIDTH; i++) {
             float value = pack[i];
             /* Not ||, which compiles to a branch for each element. */
-            bool wins = (value > best[i]) | (value != value);
+            bool wins = ((value - best[i]) * signs[i] > 0) | (value != value) | is_first;
             best[i] = wins ? value : best[i];
             winners[i] = wins ? tap : winners[i];
         }
+        is_first = false;
     });
     pack_write<P>(job.map.output, index, best);
     if (job.winners.data != nullptr) {
-        /* Where every value is minus infinity, none won. */
-#pragma unroll
-        for (int i = 0; i < P::WIDTH; i++) {
-            winners[i] = max(winners[i], first_tap);
-        }
         job.winners.store(index, winners);
     }
 }

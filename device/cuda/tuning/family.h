@@ -27,8 +27,10 @@ typedef struct KernelFamily {
 
 extern const KernelFamily FAMILY_CONV1X1;
 extern const KernelFamily FAMILY_CONV3X3;
+extern const KernelFamily FAMILY_DEPTHWISE;
 extern const KernelFamily FAMILY_HALO;
 extern const KernelFamily FAMILY_STEM7X7;
+extern const KernelFamily FAMILY_THIN1X1;
 
 #ifdef __cplusplus
 }

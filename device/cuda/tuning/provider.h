@@ -49,9 +49,11 @@ extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
 extern const Provider PROVIDER_CONV3X3;
 extern const Provider PROVIDER_CONV1X1;
+extern const Provider PROVIDER_DEPTHWISE;
 extern const Provider PROVIDER_FOLDED_STEM;
 extern const Provider PROVIDER_HALO;
 extern const Provider PROVIDER_STEM7X7;
+extern const Provider PROVIDER_THIN1X1;
 
 struct Search {
     /* For providers to read. */

@@ -145,7 +145,11 @@ static void build(Case *test, OperationKind kind, const void *shape, unsigned wi
     if (with & WITH_NON_FINITE) {
         case_add_non_finite(input.data);
     }
-    cases_add_batchnorm(test, kind, input, with);
+    cases_add_batchnorm(test, kind, input, with | (with & WITH_ACCUMULATE ? WITH_NO_OUTPUT : 0));
+    if (kind == OPERATION_BATCHNORM_BACKWARD && (with & WITH_ACCUMULATE)) { /* never in a chain */
+        test->operations[0].accumulate = true;
+        test->operations[0].operands[OPERAND_OUTPUT] = case_result(test, input.shape, true);
+    }
 }
 
 void cases_run_batchnorm(Suite *suite) {
@@ -168,6 +172,7 @@ void cases_run_batchnorm(Suite *suite) {
                                         WITH_MASK | WITH_MIXED_TYPES,
                                         WITH_MASK | WITH_NON_FINITE,
                                         WITH_NO_OUTPUT,
+                                        WITH_MASK | WITH_ACCUMULATE,
                                         WITH_NO_WEIGHT,
                                         WITH_NO_OUTPUT | WITH_MASK | WITH_SECOND_OUTPUT,
                                         WITH_EXTREMES};
@@ -187,4 +192,6 @@ void cases_run_batchnorm(Suite *suite) {
          kind++) {
         cases_run_on_activations(suite, build, kind, activated, COUNT_OF(activated));
     }
+    static const unsigned accumulated = WITH_ACCUMULATE | WITH_ACTIVATION * ACTIVATION_ELU;
+    cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_BACKWARD, &accumulated, 1);
 }

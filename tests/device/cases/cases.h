@@ -15,7 +15,9 @@ void cases_run_optimizer(Suite *suite);
 void cases_run_convolutions(Suite *suite);
 void cases_run_conv3x3(Suite *suite);
 void cases_run_conv1x1(Suite *suite);
+void cases_run_depthwise(Suite *suite);
 void cases_run_halo(Suite *suite);
+void cases_run_thin1x1(Suite *suite);
 
 /* Runs a builder that takes a Shape: each form on the small shapes, and the first on all. */
 void cases_run_on_shapes(Suite *suite, Builder *build, OperationKind kind, const unsigned *forms,

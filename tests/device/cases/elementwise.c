@@ -7,13 +7,14 @@ static const Shape small_shapes[] = {
     {3, 5, {1, 7, 3}}, {3, 16, {1, 4, 6}}, {2, 24, {3, 3, 5}}, {7, 10, {1, 1, 1}}};
 
 static const Shape other_shapes[] = {
-    {1, 1, {1, 1, 2}},    {5, 1, {1, 9, 11}},   {2, 3, {2, 5, 7}},
-    {3, 8, {1, 5, 5}},    {5, 64, {1, 7, 7}},   {3, 520, {1, 3, 3}},
-    {3, 2048, {1, 2, 2}}, {2, 4099, {1, 1, 1}}, {2, 4104, {1, 1, 2}}};
+    {1, 1, {1, 1, 2}},    {5, 1, {1, 9, 11}},  {2, 3, {2, 5, 7}},    {3, 8, {1, 5, 5}},
+    {5, 64, {1, 7, 7}},   {3, 520, {1, 3, 3}}, {3, 2048, {1, 2, 2}}, {2, 4099, {1, 1, 1}},
+    {2, 4104, {1, 1, 2}}, {3, 144, {1, 9, 7}}};
 
 /* Many thread blocks, each with several passes. */
 static const Shape large_shapes[] = {{7, 3, {1, 61, 67}}, {9, 16, {1, 32, 33}}};
-static const Shape huge_shapes[] = {{37, 64, {1, 31, 32}}, {3, 520, {1, 52, 53}}};
+static const Shape huge_shapes[] = {
+    {37, 64, {1, 31, 32}}, {3, 520, {1, 52, 53}}, {5, 96, {1, 95, 97}}};
 
 static void run_on_shapes(Suite *suite, Row row, const Shape *shapes, int count, unsigned cover) {
     row.cover = cover;

@@ -42,6 +42,8 @@ static const Pool adaptive_pools[] = {
     {"global", {3, 64, {1, 8, 8}}, .adaptive_size = {1, 1, 1}},
     {"global wide", {2, 2048, {1, 2, 3}}, .adaptive_size = {1, 1, 1}},
     {"global odd", {3, 5, {3, 13, 11}}, .adaptive_size = {1, 1, 1}},
+    {"global many", {3, 72, {5, 9, 21}}, .adaptive_size = {1, 1, 1}},
+    {"global 16x17", {2, 24, {1, 16, 17}}, .adaptive_size = {1, 1, 1}},
     {"one position to 7x7", {3, 64, {1, 1, 1}}, .adaptive_size = {1, 7, 7}},
     {"one position", {3, 5, {1, 1, 1}}, .adaptive_size = {1, 1, 1}},
     {"overlapping", {2, 10, {1, 7, 10}}, .adaptive_size = {1, 3, 4}},
@@ -117,6 +119,11 @@ static void build_pool(Case *test, OperationKind kind, const void *specification
         shape_maximum_input(case_operand(operation, OPERAND_INPUT), with);
         operation->operands[OPERAND_MASK] = case_poisoned(test, mask);
     }
+    if (with & WITH_BY_CHANNEL) {
+        Tensor weight = case_vector(test, NUMBER_FP32, result.channels, -1, 1);
+        ((Buffer *)weight.data)->values[result.channels / 2] = 0;
+        operation->operands[OPERAND_WEIGHT] = weight;
+    }
 }
 
 static void run_pool(Suite *suite, Pool pool, PoolMode mode) {
@@ -132,8 +139,9 @@ static void run_pool(Suite *suite, Pool pool, PoolMode mode) {
         {build_pool, OPERATION_POOL_BACKWARD, &pool, 0, cover},
         {build_pool, OPERATION_POOL_BACKWARD, &pool, WITH_ACCUMULATE, cover},
         {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK, cover},
+        {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK | WITH_BY_CHANNEL, cover},
         {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK | WITH_NON_FINITE, cover}};
-    int count = mode != POOL_MAX ? 3 : pool.input.channels > 1 ? 5 : 4;
+    int count = mode != POOL_MAX ? 3 : pool.input.channels > 1 ? 6 : 5;
     for (int i = 0; i < count; i++) {
         suite_run_row(suite, rows[i], detail.characters);
     }

@@ -152,8 +152,10 @@ void reference_batchnorm_backward(const Operation *operation) {
         double mean = sums[c] / batchnorm->count;
         double slope = sums[channels + c] / batchnorm->count;
         double size = fabs(terms.gradient) + fabs(mean) + terms.normalized_size * fabs(slope);
-        reference_put(output, i, scale * (terms.gradient - mean - terms.normalized * slope),
-                      fabs(scale) * (FORMULA_ERROR * size + terms.gradient_slack));
+        double start = operation->accumulate ? output->values[i] : 0;
+        reference_put(output, i, start + scale * (terms.gradient - mean - terms.normalized * slope),
+                      fabs(scale) * (FORMULA_ERROR * size + terms.gradient_slack) +
+                          FORMULA_ERROR * fabs(start));
         reference_put(second_output, i, terms.gradient, terms.gradient_slack);
     }
     for (int64_t i = 0; i < 2 * channels; i++) {

@@ -43,10 +43,12 @@ static int64_t find_tap(const Links *links, int64_t result, int tap) {
 static int find_winner(const Links *links, int64_t result) {
     int winner = -1;
     double best = 0;
+    double weight =
+        reference_read_or(links->operation, OPERAND_WEIGHT, result % links->result->channels, 1);
     for (int tap = 0; tap < reference_count_taps(&links->operation->pool.window); tap++) {
         int64_t source = find_tap(links, result, tap);
-        if (source >= 0 &&
-            (winner < 0 || links->input[source] > best || isnan(links->input[source]))) {
+        if (source >= 0 && (winner < 0 || (links->input[source] - best) * weight > 0 ||
+                            isnan(links->input[source]))) {
             winner = tap;
             best = links->input[source];
         }
