@@ -29,6 +29,10 @@ static const OperationTraits traits[OPERATION_KIND_COUNT] = {
                                    ROLE(RUNNING)},
     [OPERATION_BATCHNORM_GRADIENT_SUMS] = {"batchnorm_gradient_sums", ROLE(OUTPUT), ROLE(SUMS)},
     [OPERATION_BATCHNORM_BACKWARD] = {"batchnorm_backward", NORM_GRADIENTS, 0},
+    [OPERATION_BATCHNORM_COEFFICIENTS] = {"batchnorm_coefficients", ROLE(OUTPUT) | ROLE(MOMENTS),
+                                          ROLE(RUNNING)},
+    [OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS] = {"batchnorm_gradient_coefficients",
+                                                   NORM_GRADIENTS, 0},
     [OPERATION_GROUPNORM_FORWARD] = {"groupnorm_forward", ROLE(OUTPUT) | ROLE(MOMENTS), 0},
     [OPERATION_GROUPNORM_BACKWARD] = {"groupnorm_backward", NORM_GRADIENTS, 0},
     [OPERATION_LAYERNORM_FORWARD] = {"layernorm_forward", ROLE(OUTPUT) | ROLE(MOMENTS), 0},
@@ -67,9 +71,9 @@ Access operation_access(const Operation *operation, OperandRole role) {
     if (!operation_has(operation, role)) {
         return ACCESS_NONE;
     }
-    bool evaluates =
-        operation->kind == OPERATION_BATCHNORM_APPLY && !operation_has(operation, OPERAND_SUMS);
-    if (evaluates && role == OPERAND_RUNNING) {
+    bool normalizes = operation->kind == OPERATION_BATCHNORM_APPLY ||
+                      operation->kind == OPERATION_BATCHNORM_COEFFICIENTS;
+    if (normalizes && role == OPERAND_RUNNING && !operation_has(operation, OPERAND_SUMS)) {
         return ACCESS_READ;
     }
     const OperationTraits *kind = &traits[operation->kind];

@@ -32,7 +32,8 @@ typedef enum OperandRole {
     OPERAND_RUNNING,      /* FP32: C means, then C variances */
     OPERAND_FIRST_MOMENT, /* FP32: the optimizer's */
     OPERAND_SECOND_MOMENT,
-    OPERAND_STATE, /* a StepState, as a UINT8 vector */
+    OPERAND_STATE,        /* a StepState, as a UINT8 vector */
+    OPERAND_COEFFICIENTS, /* FP32, of a batch norm: C means, scales, shifts and, backward, slopes */
     OPERAND_COUNT
 } OperandRole;
 
@@ -81,7 +82,8 @@ typedef enum OperationKind {
      * 0, come from them; MOMENTS is written; and RUNNING moves by `momentum` towards the mean and
      * the unbiased variance. Without SUMS they come from RUNNING. [MASK]: UINT8, where bit i % 8 of
      * byte i / 8 is set unless element i, in memory order, was <= 0 before the activation, which is
-     * then none or ReLU; spare bits are 0. */
+     * then none or ReLU; spare bits are 0. With [COEFFICIENTS] the activation is none or ReLU too,
+     * and SECOND_INPUT counts as (SECOND_INPUT - mean) * scale + shift. */
     OPERATION_BATCHNORM_APPLY,
     /* n = SAVED normalized by MOMENTS. g = INPUT, but 0 where the [MASK] bit is clear; or with an
      * `activation` other than ReLU, times its derivative at n * WEIGHT + BIAS + [SECOND_INPUT].
@@ -92,6 +94,10 @@ typedef enum OperationKind {
      * gn / count), which offers `accumulate`; [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share
      * * sum gn; BIAS_GRADIENT = gradient_share * sum g. */
     OPERATION_BATCHNORM_BACKWARD,
+    /* What BATCHNORM_APPLY and BATCHNORM_BACKWARD do for each channel, without their activations.
+     * OUTPUT: the COEFFICIENTS with which another operation does the rest on its way. */
+    OPERATION_BATCHNORM_COEFFICIENTS,
+    OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS,
 
     /* OUTPUT as for BATCHNORM_APPLY, by the statistics of each sample's `groups` runs of channels.
      * Writes MOMENTS for one sample after the other, with a group's in each of its channels. */
@@ -108,7 +114,9 @@ typedef enum OperationKind {
      * index in its window (depth-major; the first of equals): UINT8, or INT32 past 256 positions.
      * With a [WEIGHT] per channel, the winner has the largest product with that weight's sign. */
     OPERATION_POOL_FORWARD,
-    OPERATION_POOL_BACKWARD, /* reads MASK for POOL_MAX; offers `accumulate` */
+    /* Offers `accumulate`. POOL_MAX reads MASK, and with [COEFFICIENTS] turns each result g into
+     * g * scale + (SAVED - mean) * slope + shift. */
+    OPERATION_POOL_BACKWARD,
 
     /* Interpolates, pads and crops: each position of OUTPUT is the sum of INPUT's, each times the
      * product of its resample_weight() along the three axes. */
@@ -194,6 +202,16 @@ typedef struct NormParameters {
     int groups; /* of group norm */
     float epsilon;
 } NormParameters;
+
+/* The runs of C values in COEFFICIENTS. */
+enum {
+    COEFFICIENT_MEAN,
+    COEFFICIENT_SCALE,
+    COEFFICIENT_SHIFT,
+    COEFFICIENT_SLOPE,
+    FORWARD_COEFFICIENTS = COEFFICIENT_SLOPE,
+    BACKWARD_COEFFICIENTS
+};
 
 typedef struct BatchnormParameters {
     double count; /* values per channel, over every rank that shares the statistics */

@@ -141,7 +141,8 @@ static void fused_equals_unfused(void **state) {
     expect_setting_harmless(WITH_PRECISIONS, "exec.fuse=false", 4e-2); /* ten BF16 roundings */
 }
 
-/* A bias before a norm, a pool before the apply whose gradient is shared, and one that is not. */
+/* A bias before a norm, a pool before the apply whose gradient is shared, one that is not, and two
+ * norms that meet in an add. */
 static void what_norms_make_needless_changes_nothing(void **state) {
     (void)state;
     static const char layers[] =
@@ -150,7 +151,9 @@ static void what_norms_make_needless_changes_nothing(void **state) {
         " {type: conv, out: 9, kernel: 1}, {type: instancenorm, name: n, affine: true},"
         " {type: add, input: [p, n]}, batchnorm, relu, {type: maxpool, name: q, kernel: 2},"
         " {type: conv, name: c, out: 9, kernel: 1, input: input, stride: 2},"
-        " {type: add, input: [q, c]}, batchnorm, {type: maxpool, kernel: 2}, linear]";
+        " {type: batchnorm, name: a}, {type: batchnorm, name: b, input: q},"
+        " {type: add, input: [a, b]}, {type: relu, name: r},"
+        " {type: add, input: [r, c]}, batchnorm, {type: maxpool, kernel: 2}, linear]";
     for (int seed = 0; seed < 4; seed++) {
         Subject fused = {.seed = seed, .layers = layers};
         Subject plain = fused;

@@ -158,6 +158,11 @@ static void a_norm_spares_the_passes_around_it(void **state) {
     ASSERT_COUNT(LAYERS("{type: conv, name: c, out: 8, kernel: 1}, {type: batchnorm, name: n},"
                         "{type: concat, input: [c, n]}"),
                  is_operation(it, OPERATION_BATCHNORM_BACKWARD) && it->operation.accumulate, 1);
+    ASSERT_COUNT(LAYERS("{type: conv, out: 8, kernel: 1}, batchnorm, {type: maxpool, kernel: 2}"),
+                 is_operation(it, OPERATION_BATCHNORM_BACKWARD), 0);
+    ASSERT_COUNT(LAYERS("{type: batchnorm, name: a}, {type: batchnorm, name: b, input: input},"
+                        "{type: add, input: [a, b]}, relu"),
+                 is_operation(it, OPERATION_BATCHNORM_APPLY), 1);
 }
 
 static void without_fusion_each_layer_has_its_own_operations(void **state) {

@@ -2,7 +2,10 @@
  *
  * A max pool that follows runs before the apply. Normalizing and ReLU keep or reverse a channel's
  * order, so the pool can pick its winners by the sign of the weight, and only those are normalized.
- * Only they have a gradient, too, so the backward sums need no others. */
+ * Only they have a gradient, too, so the backward sums need no others, and the pool's backward pass
+ * finishes the norm's.
+ *
+ * A norm that only feeds another one's add leaves its coefficients, and that one applies both. */
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
@@ -49,36 +52,56 @@ static View prepare_training(Planner *planner, int index) {
     return sums;
 }
 
+static View view_coefficients(Planner *planner, const Layer *layer, int kinds) {
+    return view_create(planner, shape_vector(kinds * layer->output.channels), NUMBER_FP32);
+}
+
 View batchnorm_forward(Planner *planner, int index) {
     const Layer *layer = &planner->graph->layers[index];
     LayerState *state = &planner->layers[index];
     bool training = planner->settings->training;
+    View addend_coefficients = {0};
     if (state->addend >= 0) {
-        state->saved =
-            emit_cast(planner, planner->layers[state->addend].output, state->input.tensor.type);
+        const LayerState *addend = &planner->layers[state->addend];
+        state->saved = emit_cast(planner, addend->output, state->input.tensor.type);
+        addend_coefficients = addend->coefficients;
     }
     View sums = training ? prepare_training(planner, index) : (View){0};
-    View input = state->input;
-    if (state->pool >= 0) {
-        input = resampling_apply(planner, state->pool, input, view_master(planner, layer->weight));
-        state->winners = input;
-    }
-    View output = view_like(planner, input);
     View running = view_fixed(planner, training ? BUFFER_PENDING : BUFFER_RUNNING, NUMBER_FP32,
                               layer->running_offset, 2 * layer->output.channels);
-    Operation apply = describe(planner, OPERATION_BATCHNORM_APPLY, &state->input.tensor.shape);
+    Operands operands = {{[OPERAND_WEIGHT] = view_master(planner, layer->weight),
+                          [OPERAND_BIAS] = view_master(planner, layer->bias),
+                          [OPERAND_SUMS] = sums,
+                          [OPERAND_MOMENTS] = state->moments,
+                          [OPERAND_RUNNING] = running}};
+    View *views = operands.views;
+    const Shape *shape = &state->input.tensor.shape;
+    if (state->is_applied_as_addend) {
+        state->coefficients = view_coefficients(planner, layer, FORWARD_COEFFICIENTS);
+        views[OPERAND_OUTPUT] = state->coefficients;
+        emit_operation(planner, describe(planner, OPERATION_BATCHNORM_COEFFICIENTS, shape),
+                       operands);
+        return state->input;
+    }
+    if (state->pool >= 0) {
+        state->winners =
+            resampling_apply(planner, state->pool, state->input, views[OPERAND_WEIGHT]);
+    }
+    views[OPERAND_INPUT] = state->pool >= 0 ? state->winners : state->input;
+    views[OPERAND_SECOND_INPUT] = state->saved;
+    views[OPERAND_COEFFICIENTS] = addend_coefficients;
+    views[OPERAND_MASK] = state->mask;
+    views[OPERAND_OUTPUT] = view_like(planner, views[OPERAND_INPUT]);
+    Operation apply = describe(planner, OPERATION_BATCHNORM_APPLY, shape);
     apply.activation = state->activation;
-    emit_operation(planner, apply,
-                   (Operands){{[OPERAND_INPUT] = input,
-                               [OPERAND_SECOND_INPUT] = state->saved,
-                               [OPERAND_WEIGHT] = view_master(planner, layer->weight),
-                               [OPERAND_BIAS] = view_master(planner, layer->bias),
-                               [OPERAND_SUMS] = sums,
-                               [OPERAND_MOMENTS] = state->moments,
-                               [OPERAND_RUNNING] = running,
-                               [OPERAND_MASK] = state->mask,
-                               [OPERAND_OUTPUT] = output}});
-    return output;
+    emit_operation(planner, apply, operands);
+    return views[OPERAND_OUTPUT];
+}
+
+static void add_parameters(Planner *planner, int index, View *views) {
+    views[OPERAND_WEIGHT] = view_master(planner, planner->graph->layers[index].weight);
+    views[OPERAND_WEIGHT_GRADIENT] = gradient_view_weight(planner, index);
+    views[OPERAND_BIAS_GRADIENT] = gradient_view_bias(planner, index);
 }
 
 /* Emits the last operation, whose `operands` lack only the weight and what it writes for this
@@ -88,9 +111,7 @@ static void emit_input_gradient(Planner *planner, int index, Operation operation
     const Layer *layer = &planner->graph->layers[index];
     View *views = operands.views;
     operation.kind = OPERATION_BATCHNORM_BACKWARD;
-    views[OPERAND_WEIGHT] = view_master(planner, layer->weight);
-    views[OPERAND_WEIGHT_GRADIENT] = gradient_view_weight(planner, index);
-    views[OPERAND_BIAS_GRADIENT] = gradient_view_bias(planner, index);
+    add_parameters(planner, index, views);
     views[OPERAND_OUTPUT] = planner->layers[layer->inputs[0]].needs_gradient
                                 ? gradient_prepare(planner, layer->inputs[0], views[OPERAND_INPUT],
                                                    &operation.accumulate)
@@ -100,6 +121,7 @@ static void emit_input_gradient(Planner *planner, int index, Operation operation
 }
 
 static void pass_through_pool(Planner *planner, int index, Operation operation, Operands operands) {
+    const Layer *layer = &planner->graph->layers[index];
     const LayerState *state = &planner->layers[index];
     View *views = operands.views;
     View gradient = views[OPERAND_INPUT];
@@ -113,10 +135,17 @@ static void pass_through_pool(Planner *planner, int index, Operation operation, 
     views[OPERAND_SAVED] = state->winners;
     emit_operation(planner, operation, operands);
     emit_collective(planner, views[OPERAND_SUMS]);
-    views[OPERAND_INPUT] = resampling_undo(planner, state->pool, gradient);
-    views[OPERAND_SAVED] = state->input;
-    views[OPERAND_MASK] = (View){0};
-    emit_input_gradient(planner, index, operation, operands);
+
+    View coefficients = view_coefficients(planner, layer, BACKWARD_COEFFICIENTS);
+    Operands channels = {{[OPERAND_SUMS] = views[OPERAND_SUMS],
+                          [OPERAND_MOMENTS] = state->moments,
+                          [OPERAND_OUTPUT] = coefficients}};
+    add_parameters(planner, index, channels.views);
+    operation.kind = OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS;
+    emit_operation(planner, operation, channels);
+    if (planner->layers[layer->inputs[0]].needs_gradient) {
+        resampling_undo(planner, state->pool, gradient, index, coefficients);
+    }
 }
 
 void batchnorm_backward(Planner *planner, int index) {

@@ -50,6 +50,18 @@ static void absorb_pool(Planner *planner, int head) {
     }
 }
 
+/* Where two batch norms meet in an add, as at a projection shortcut, the later applies both. Other
+ * activations than ReLU would need the normalized addend again in the backward pass. */
+static void absorb_addend_norm(Planner *planner, int head) {
+    int addend = planner->layers[head].addend;
+    if (addend >= 0 && planner->graph->layers[addend].type == LAYER_BATCHNORM &&
+        find_sole_reader(planner, addend, LAYER_ADD) >= 0 &&
+        planner->layers[addend].activation.kind == ACTIVATION_NONE &&
+        activation_is_none_or_relu(planner->layers[head].activation)) {
+        planner->layers[addend].is_applied_as_addend = true;
+    }
+}
+
 static int find_centring_norm(const Planner *planner, int layer) {
     int batchnorm = find_sole_reader(planner, layer, LAYER_BATCHNORM);
     return batchnorm >= 0 ? batchnorm : find_sole_reader(planner, layer, LAYER_INSTANCENORM);
@@ -71,6 +83,7 @@ void fusion_group_layers(Planner *planner) {
         }
         if (planner->graph->layers[head].type == LAYER_BATCHNORM) {
             absorb_pool(planner, head);
+            absorb_addend_norm(planner, head);
         }
         planner->layers[head].centred_by = find_centring_norm(planner, head);
     }

@@ -22,6 +22,7 @@ typedef struct LayerState {
     int pool;              /* the max pool that a batch norm takes, or -1 */
     Activation activation; /* its own, or one that is fused in */
     bool needs_gradient;
+    bool is_applied_as_addend; /* a batch norm whose `output` is still its input */
     int centred_by; /* the norm that subtracts this layer's bias again with the mean, or -1 */
 
     View input; /* as this layer read it */
@@ -31,6 +32,7 @@ typedef struct LayerState {
     View winners; /* of `pool`, before they are normalized */
     View mask;
     View moments;
+    View coefficients; /* with `is_applied_as_addend` */
     View gradient;
     bool gradient_is_shared; /* another layer reads it too, so it must not change in place */
     /* For a weight and a bias that several layers use: this one's gradient, and the sum so far. */
@@ -120,7 +122,8 @@ View resampling_forward(Planner *planner, int index);
 void resampling_backward(Planner *planner, int index);
 /* The same for a layer that another one runs on tensors of its own. */
 View resampling_apply(Planner *planner, int index, View input, View weight);
-View resampling_undo(Planner *planner, int index, View gradient);
+/* The way back, through the batch norm `norm` as well, to the layer that feeds it. */
+void resampling_undo(Planner *planner, int index, View gradient, int norm, View coefficients);
 /* The layer's `before` and `after` zeros around its input, and the way back to the producer. */
 View padding_forward(Planner *planner, int index);
 void padding_backward(Planner *planner, int index, View gradient);

@@ -94,13 +94,18 @@ View resampling_forward(Planner *planner, int index) {
     return resampling_apply(planner, index, planner->layers[index].input, (View){0});
 }
 
-View resampling_undo(Planner *planner, int index, View gradient) {
-    View target = view_output(planner, planner->graph->layers[index].inputs[0]);
-    emit_operation(planner, describe(planner, index, true),
+void resampling_undo(Planner *planner, int index, View gradient, int norm, View coefficients) {
+    int producer = planner->graph->layers[norm].inputs[0];
+    View saved = planner->layers[norm].input;
+    Operation operation = describe(planner, index, true);
+    View target = gradient_prepare(planner, producer, saved, &operation.accumulate);
+    emit_operation(planner, operation,
                    (Operands){{[OPERAND_INPUT] = gradient,
                                [OPERAND_MASK] = planner->layers[index].mask,
+                               [OPERAND_SAVED] = saved,
+                               [OPERAND_COEFFICIENTS] = coefficients,
                                [OPERAND_OUTPUT] = target}});
-    return target;
+    gradient_add(planner, producer, target, false);
 }
 
 static void emit_backward(Planner *planner, int index, Operation operation, View gradient) {

@@ -1,10 +1,17 @@
-/* The four batch norm operations, each one pass over memory, and group norm, which makes the same
- * passes over one sample at a time. The mean is always subtracted first, so that nothing is lost
- * when it is far larger than the deviation. */
+/* The batch norm operations, each at most one pass over memory, and group norm, which makes the
+ * same passes over one sample at a time. The mean is always subtracted first, so that nothing is
+ * lost when it is far larger than the deviation. */
 #include "device/cpu/vector/channels.h"
 #include "device/cpu/vector/routines.h"
 
-enum { TABLE_MEAN, TABLE_SCALE, TABLE_SHIFT, TABLE_OFFSET, TABLE_SLOPE };
+enum {
+    TABLE_MEAN = COEFFICIENT_MEAN,
+    TABLE_SCALE = COEFFICIENT_SCALE,
+    TABLE_SHIFT = COEFFICIENT_SHIFT,
+    TABLE_OFFSET,
+    TABLE_SLOPE
+};
+enum { TABLE_ADDEND_MEAN = TABLE_OFFSET, TABLE_ADDEND_SCALE }; /* forward, those two are free */
 
 INLINE Vector block_value(const Block *block, int table, int64_t offset) {
     return vector_read(block->values[table] + offset);
@@ -65,7 +72,10 @@ INLINE Vector load_normalized(NumberType type, const void *values, const Activat
         load_centred(type, values, block, offset, count) * block_value(block, TABLE_SCALE, offset) +
         block_value(block, TABLE_SHIFT, offset);
     if (data->second_input != NULL) {
-        value += vector_load(type, data->second_input, block->start + offset, count);
+        Vector addend = vector_load(type, data->second_input, block->start + offset, count);
+        value += data->has_coefficients ? (addend - block_value(block, TABLE_ADDEND_MEAN, offset)) *
+                                              block_value(block, TABLE_ADDEND_SCALE, offset)
+                                        : addend;
     }
     return value;
 }
@@ -113,15 +123,29 @@ static Moments settle_moments(const Job *job, int64_t channel, int64_t channels)
     return moments;
 }
 
-static void set_normalization(const Job *job, int64_t channel, Moments moments) {
+/* Writes a channel's mean, scale and shift into tables that lie `pitch` apart. */
+static void store_normalization(const Job *job, int64_t channel, Moments moments, float *tables,
+                                int64_t pitch) {
     double scale = moments.inverse_deviation * job_load_or(job, OPERAND_WEIGHT, channel, 1);
     float mean = (float)moments.mean;
-    VARIANT(channels_table)(job, TABLE_MEAN)[channel] = mean;
-    VARIANT(channels_table)(job, TABLE_SCALE)[channel] = (float)scale;
+    tables[COEFFICIENT_MEAN * pitch + channel] = mean;
+    tables[COEFFICIENT_SCALE * pitch + channel] = (float)scale;
     /* The shift takes up what rounding the mean left out. */
-    VARIANT(channels_table)
-    (job, TABLE_SHIFT)[channel] =
+    tables[COEFFICIENT_SHIFT * pitch + channel] =
         (float)(job_load_or(job, OPERAND_BIAS, channel, 0) - (moments.mean - mean) * scale);
+}
+
+static void set_normalization(const Job *job, int64_t channel, Moments moments) {
+    float *tables = VARIANT(channels_table)(job, 0);
+    store_normalization(job, channel, moments, tables, VARIANT(channels_table)(job, 1) - tables);
+}
+
+static void run_coefficients(const Job *job) {
+    int64_t channels = shape_elements(&job_operand(job, OPERAND_RUNNING)->shape) / 2;
+    for (int64_t c = 0; c < channels; c++) {
+        store_normalization(job, c, settle_moments(job, c, channels), job_data(job, OPERAND_OUTPUT),
+                            channels);
+    }
 }
 
 static void run_apply(const Job *job) {
@@ -129,7 +153,16 @@ static void run_apply(const Job *job) {
     for (int64_t c = 0; c < channels; c++) {
         set_normalization(job, c, settle_moments(job, c, channels));
     }
-    VARIANT(channels_run)(job, (ChannelPass){visit_apply, 3, false});
+    const float *addend = job_data(job, OPERAND_COEFFICIENTS);
+    float *shifts = VARIANT(channels_table)(job, TABLE_SHIFT);
+    float *means = VARIANT(channels_table)(job, TABLE_ADDEND_MEAN);
+    float *scales = VARIANT(channels_table)(job, TABLE_ADDEND_SCALE);
+    for (int64_t c = 0; addend != NULL && c < channels; c++) {
+        shifts[c] += addend[COEFFICIENT_SHIFT * channels + c];
+        means[c] = addend[COEFFICIENT_MEAN * channels + c];
+        scales[c] = addend[COEFFICIENT_SCALE * channels + c];
+    }
+    VARIANT(channels_run)(job, (ChannelPass){visit_apply, addend != NULL ? 5 : 3, false});
 }
 
 INLINE Vector load_gradient(NumberType type, const Activations *data, const Block *block,
@@ -195,14 +228,37 @@ INLINE void propagate(NumberType type, const Activations *data, const Block *blo
 }
 DEFINE_VISITOR(visit_backward, propagate)
 
+static void store_parameter_gradients(const Job *job, int64_t channels) {
+    const double *sums = job_operand(job, OPERAND_SUMS)->data;
+    double share = job->operation->batchnorm.gradient_share;
+    job_store_vector(job, OPERAND_BIAS_GRADIENT, sums, share);
+    job_store_vector(job, OPERAND_WEIGHT_GRADIENT, sums + channels, share);
+}
+
+static void run_gradient_coefficients(const Job *job) {
+    int64_t channels = shape_elements(&job_operand(job, OPERAND_MOMENTS)->shape) / 2;
+    double count = job->operation->batchnorm.count;
+    const float *moments = job_operand(job, OPERAND_MOMENTS)->data;
+    const double *sums = job_operand(job, OPERAND_SUMS)->data;
+    float *coefficients = job_operand(job, OPERAND_OUTPUT)->data;
+    store_parameter_gradients(job, channels);
+    for (int64_t c = 0; c < channels; c++) {
+        double inverse_deviation = moments[channels + c];
+        double scale = inverse_deviation * job_load_or(job, OPERAND_WEIGHT, c, 1);
+        coefficients[COEFFICIENT_MEAN * channels + c] = moments[c];
+        coefficients[COEFFICIENT_SCALE * channels + c] = (float)scale;
+        coefficients[COEFFICIENT_SHIFT * channels + c] = (float)(-scale * sums[c] / count);
+        coefficients[COEFFICIENT_SLOPE * channels + c] =
+            (float)(-scale * inverse_deviation * sums[channels + c] / count);
+    }
+}
+
 static void run_backward(const Job *job) {
     int64_t channels = job_operand(job, OPERAND_INPUT)->shape.channels;
     double count = job->operation->batchnorm.count;
     const float *moments = job_operand(job, OPERAND_MOMENTS)->data;
     const double *sums = job_operand(job, OPERAND_SUMS)->data;
-    double share = job->operation->batchnorm.gradient_share;
-    job_store_vector(job, OPERAND_BIAS_GRADIENT, sums, share);
-    job_store_vector(job, OPERAND_WEIGHT_GRADIENT, sums + channels, share);
+    store_parameter_gradients(job, channels);
     float *offsets = VARIANT(channels_table)(job, TABLE_OFFSET);
     float *slopes = VARIANT(channels_table)(job, TABLE_SLOPE);
     for (int64_t c = 0; c < channels; c++) {
@@ -323,3 +379,5 @@ const Routine VARIANT(batchnorm_gradient_sums_routine) = {run_gradient_sums,
                                                           VARIANT(channels_workspace_bytes), NULL};
 const Routine VARIANT(batchnorm_backward_routine) = {run_backward,
                                                      VARIANT(channels_workspace_bytes), NULL};
+const Routine VARIANT(batchnorm_coefficients_routine) = {.run = run_coefficients};
+const Routine VARIANT(batchnorm_gradient_coefficients_routine) = {.run = run_gradient_coefficients};

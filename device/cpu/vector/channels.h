@@ -67,6 +67,7 @@ typedef struct Activations {
     uint8_t *mask;
     bool has_saved;
     bool has_output;
+    bool has_coefficients;
     bool accumulate;
     Activation activation;
     const Operation *operation;
@@ -81,6 +82,7 @@ INLINE Activations gather_activations(const Job *job) {
                          job_data(job, OPERAND_MASK),
                          job_data(job, OPERAND_SAVED) != NULL,
                          job_data(job, OPERAND_OUTPUT) != NULL,
+                         job_data(job, OPERAND_COEFFICIENTS) != NULL,
                          job->operation->accumulate,
                          job->operation->activation,
                          job->operation};

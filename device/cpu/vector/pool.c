@@ -11,7 +11,9 @@ typedef struct Pool {
     const Tensor *target;
     const Tensor *mask;   /* NULL if there is none */
     const Tensor *weight; /* likewise */
-    const int64_t *fine;  /* the sizes of the forward input */
+    const Tensor *saved;
+    const float *coefficients; /* NULL if there are none */
+    const int64_t *fine;       /* the sizes of the forward input */
     const int64_t *coarse;
     int64_t channels;
     bool forward;
@@ -86,10 +88,14 @@ static void take_tap(const Pool *pool, Group *group, int64_t index, int32_t tap,
     }
 }
 
+/* Among the tensor's own channels. */
+static int64_t find_first_channel(const Pool *pool, const Group *group) {
+    return pool->channels > 1 ? group->channel : group->image % pool->source->shape.channels;
+}
+
 static void load_signs(const Pool *pool, Group *group) {
     const Tensor *weight = pool->weight;
-    int64_t first =
-        pool->channels > 1 ? group->channel : group->image % pool->source->shape.channels;
+    int64_t first = find_first_channel(pool, group);
     if (first == group->signed_channel) {
         return;
     }
@@ -210,6 +216,22 @@ static void pool_backward(const Pool *pool, Group *group) {
     }
 }
 
+static void finish_norm(const Pool *pool, Group *group, int64_t index) {
+    const float *first = pool->coefficients + find_first_channel(pool, group);
+    for (int64_t c = 0; c < group->count; c += LANES) {
+        Vector own[BACKWARD_COEFFICIENTS];
+        for (int kind = 0; kind < BACKWARD_COEFFICIENTS; kind++) {
+            own[kind] = vector_load(NUMBER_FP32, first, kind * pool->source->shape.channels + c,
+                                    group->count - c);
+        }
+        Vector saved =
+            vector_load(pool->saved->type, pool->saved->data, index + c, group->count - c);
+        group->values[c / LANES] = group->values[c / LANES] * own[COEFFICIENT_SCALE] +
+                                   (saved - own[COEFFICIENT_MEAN]) * own[COEFFICIENT_SLOPE] +
+                                   own[COEFFICIENT_SHIFT];
+    }
+}
+
 static void fill_group(const Pool *pool, Group *group, int64_t index) {
     for (int64_t v = 0; v * LANES < group->count; v++) {
         group->values[v] = (Vector){0};
@@ -219,6 +241,9 @@ static void fill_group(const Pool *pool, Group *group, int64_t index) {
         pool_forward(pool, group);
     } else {
         pool_backward(pool, group);
+    }
+    if (pool->coefficients != NULL) {
+        finish_norm(pool, group, index);
     }
     for (int64_t c = 0; c < group->count; c += LANES) {
         vector_deliver(pool->target->type, pool->target->data, index + c, group->count - c,
@@ -264,6 +289,8 @@ static void run_pool(const Job *job) {
                  .weight = operation_has(operation, OPERAND_WEIGHT)
                                ? job_operand(job, OPERAND_WEIGHT)
                                : NULL,
+                 .saved = job_operand(job, OPERAND_SAVED),
+                 .coefficients = job_data(job, OPERAND_COEFFICIENTS),
                  .fine = (forward ? source : target)->shape.size,
                  .coarse = (forward ? target : source)->shape.size,
                  .channels = larger->layout == LAYOUT_CHANNELS_LAST ? source->shape.channels : 1,

@@ -11,6 +11,8 @@ extern const Routine VARIANT(batchnorm_statistics_routine);
 extern const Routine VARIANT(batchnorm_apply_routine);
 extern const Routine VARIANT(batchnorm_gradient_sums_routine);
 extern const Routine VARIANT(batchnorm_backward_routine);
+extern const Routine VARIANT(batchnorm_coefficients_routine);
+extern const Routine VARIANT(batchnorm_gradient_coefficients_routine);
 extern const Routine VARIANT(groupnorm_routine);
 extern const Routine VARIANT(layernorm_routine);
 extern const Routine VARIANT(multiply_routine);

@@ -143,7 +143,7 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     }
     KernelInfo *info = &family_plan->info;
     info->tensor_cores = true;
-    info->took_prologue = variant.prologue && offers_norm_prologue(task);
+    info->took_prologue = variant.prologue && offers_norm_prologue(task, false, true);
     info->took_epilogue = variant.epilogue && offers_norm_epilogue(context, task);
     Task taken = {info->took_prologue ? task->prologue : nullptr, task->operation,
                   info->took_epilogue ? task->epilogue : nullptr, task->stream};

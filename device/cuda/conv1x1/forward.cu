@@ -11,17 +11,27 @@ struct ForwardOperands {
     uint8_t *mask;
     bool has_addend;
     bool relu;
+    const float *addend_coefficients;
+};
+
+/* The addend's mean is folded into the shift, which costs far fewer digits than 16 bits lack. */
+struct alignas(16) ForwardCoefficients {
+    NormCoefficients own;
+    float addend_scale;
 };
 
 template <NumberType NUMBER> struct ForwardDirection {
     static constexpr NumberType TYPE = NUMBER;
     static constexpr bool TRANSPOSED = false;
     using Operands = ForwardOperands;
-    using Coefficients = NormCoefficients;
+    using Coefficients = ForwardCoefficients;
 
     static DEVICE_INLINE Coefficients coefficients(const Operands &operands, uint32_t channel,
                                                    bool publishes) {
-        return norm_coefficients(operands.norm, channel, publishes);
+        NormCoefficients addend =
+            norm_addend_coefficients(operands.addend_coefficients, operands.norm.channels, channel);
+        NormCoefficients own = norm_coefficients(operands.norm, channel, publishes);
+        return {{own.mean, own.scale, own.shift + addend.apply(0.0F)}, addend.scale};
     }
 
     static DEVICE_INLINE Pack<TYPE, WIDE> transform(const Operands &operands,
@@ -31,12 +41,12 @@ template <NumberType NUMBER> struct ForwardDirection {
         float values[WIDE];
 #pragma unroll
         for (int i = 0; i < WIDE; i++) {
-            values[i] = channels[i].apply(item.values[i]);
+            values[i] = channels[i].own.apply(item.values[i]);
         }
         if (operands.has_addend) {
 #pragma unroll
             for (int i = 0; i < WIDE; i++) {
-                values[i] += item.companion[i];
+                values[i] = fmaf(item.companion[i], channels[i].addend_scale, values[i]);
             }
         }
         uint32_t bits = norm_activate(values, operands.relu);
@@ -87,9 +97,12 @@ cudaError_t conv1x1_forward_launch(const LaunchContext *context, const Task &tas
     auto job = arguments_make<ForwardOperands>(task, plan);
     if (const Operation *apply = task.prologue) {
         job.source.companion = operand_data<uint4>(apply, OPERAND_SECOND_INPUT);
-        job.operands = {norm_channels_make(apply), operand_data<uint4>(apply, OPERAND_OUTPUT),
-                        operand_data<uint8_t>(apply, OPERAND_MASK), job.source.companion != nullptr,
-                        apply->activation.kind == ACTIVATION_RELU};
+        job.operands = {norm_channels_make(apply),
+                        operand_data<uint4>(apply, OPERAND_OUTPUT),
+                        operand_data<uint8_t>(apply, OPERAND_MASK),
+                        job.source.companion != nullptr,
+                        apply->activation.kind == ACTIVATION_RELU,
+                        operand_data<float>(apply, OPERAND_COEFFICIENTS)};
     }
     return conv1x1_dispatch<ForwardDirection>(context, task, plan, job);
 }

@@ -30,6 +30,14 @@ struct NormCoefficients {
     }
 };
 
+inline uint32_t norm_count_channels(const Operation *operation) {
+    const Tensor *operands = operation->operands;
+    OperandRole pairs = operation_has(operation, OPERAND_SUMS) ? OPERAND_SUMS : OPERAND_RUNNING;
+    return (uint32_t)(operation_has(operation, OPERAND_INPUT)
+                          ? operands[OPERAND_INPUT].shape.channels
+                          : shape_elements(&operands[pairs].shape) / 2);
+}
+
 inline NormChannels norm_channels_make(const Operation *operation) {
     double count = operation->batchnorm.count;
     NormChannels norm;
@@ -39,7 +47,7 @@ inline NormChannels norm_channels_make(const Operation *operation) {
     norm.weight = operand_floats(operation, OPERAND_WEIGHT);
     norm.bias = operand_floats(operation, OPERAND_BIAS);
     norm.inverse_count = count > 0 ? 1 / count : 0;
-    norm.channels = (uint32_t)operation->operands[OPERAND_INPUT].shape.channels;
+    norm.channels = norm_count_channels(operation);
     norm.epsilon = operation->batchnorm.epsilon;
     norm.momentum = operation->batchnorm.momentum;
     norm.unbiasing = count > 1 ? (float)(count / (count - 1)) : 1.0F;
@@ -79,6 +87,17 @@ DEVICE_INLINE NormCoefficients norm_coefficients(const NormChannels &norm, uint3
     }
     float scale = inverse_deviation * norm.weight.widen(weight_bits);
     return {mean, scale, norm.bias.widen(bias_bits) - mean_error * scale};
+}
+
+/* Those of an addend with a norm of its own; without COEFFICIENTS they change nothing. */
+DEVICE_INLINE NormCoefficients norm_addend_coefficients(const float *coefficients,
+                                                        uint32_t channels, uint32_t channel) {
+    if (coefficients == nullptr) {
+        return {0.0F, 1.0F, 0.0F};
+    }
+    return {coefficients[COEFFICIENT_MEAN * channels + channel],
+            coefficients[COEFFICIENT_SCALE * channels + channel],
+            coefficients[COEFFICIENT_SHIFT * channels + channel]};
 }
 
 /* Those of the forward pass, from its MOMENTS. */
@@ -121,7 +140,7 @@ inline NormGradientChannels norm_gradient_channels_make(const Operation *operati
     norm.weight_gradient = operand_floats(operation, OPERAND_WEIGHT_GRADIENT);
     norm.bias_gradient = operand_floats(operation, OPERAND_BIAS_GRADIENT);
     norm.inverse_count = 1 / operation->batchnorm.count;
-    norm.channels = (uint32_t)operation->operands[OPERAND_INPUT].shape.channels;
+    norm.channels = norm_count_channels(operation);
     norm.gradient_share = operation->batchnorm.gradient_share;
     return norm;
 }

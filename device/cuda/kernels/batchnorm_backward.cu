@@ -132,6 +132,25 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BACKWARD_BLOCKS)
         });
 }
 
+struct CoefficientArguments {
+    NormGradientChannels norm;
+    float *output;
+};
+
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    batchnorm_gradient_coefficients(CoefficientArguments job) {
+    kernel_begin();
+    uint32_t channel = grid_thread();
+    uint32_t channels = job.norm.channels;
+    if (channel < channels) {
+        NormGradientCoefficients own = norm_gradient_coefficients(job.norm, channel, true);
+        job.output[COEFFICIENT_MEAN * channels + channel] = own.mean;
+        job.output[COEFFICIENT_SCALE * channels + channel] = own.scale;
+        job.output[COEFFICIENT_SHIFT * channels + channel] = own.shift;
+        job.output[COEFFICIENT_SLOPE * channels + channel] = own.slope;
+    }
+}
+
 Sources sources_make(const Operation *operation) {
     return {operand_data(operation, OPERAND_INPUT), operand_data(operation, OPERAND_SAVED),
             operand_data<uint8_t>(operation, OPERAND_MASK)};
@@ -187,4 +206,12 @@ cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operat
             operation->accumulate ? batchnorm_backward<P, true> : batchnorm_backward<P, false>;
         return launch_kernel(context, kernel, job.tiling.grid(), job);
     });
+}
+
+cudaError_t batchnorm_gradient_coefficients_launch(const LaunchContext *context,
+                                                   const Operation *operation) {
+    CoefficientArguments job = {norm_gradient_channels_make(operation),
+                                operand_data<float>(operation, OPERAND_OUTPUT)};
+    return launch_kernel(context, batchnorm_gradient_coefficients,
+                         divide_up(job.norm.channels, BLOCK_THREADS), job);
 }

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int STATISTICS_BLOCKS = 4;
 constexpr int APPLY_BLOCKS = 3;
+constexpr int PAIR_BLOCKS = 2;
 
 struct StatisticsArguments {
     Tiling tiling;
@@ -74,6 +75,7 @@ struct ApplyArguments {
     NormChannels norm;
     const void *input;
     const void *residual;
+    const float *residual_coefficients;
     void *output;
     uint8_t *mask;
     bool relu;
@@ -83,13 +85,35 @@ struct ApplyArguments {
     Divisor channels;
 };
 
-template <typename P>
-__global__ void __launch_bounds__(BLOCK_THREADS, APPLY_BLOCKS) batchnorm_apply(ApplyArguments job) {
+struct PairCoefficients {
+    NormCoefficients own; /* with both shifts */
+    float residual_mean;
+    float residual_scale;
+};
+
+DEVICE_INLINE PairCoefficients pair_coefficients(const ApplyArguments &job, uint32_t channel,
+                                                 bool publishes) {
+    NormCoefficients residual =
+        norm_addend_coefficients(job.residual_coefficients, job.norm.channels, channel);
+    NormCoefficients own = norm_coefficients(job.norm, channel, publishes);
+    return {{own.mean, own.scale, own.shift + residual.shift}, residual.mean, residual.scale};
+}
+
+template <bool HAS_PAIR>
+DEVICE_INLINE float pair_apply(const PairCoefficients &pair, float input, float residual) {
+    float own = pair.own.apply(input);
+    return HAS_PAIR ? fmaf(residual - pair.residual_mean, pair.residual_scale, own)
+                    : own + residual;
+}
+
+template <typename P, bool HAS_PAIR>
+__global__ void __launch_bounds__(BLOCK_THREADS, HAS_PAIR ? PAIR_BLOCKS : APPLY_BLOCKS)
+    batchnorm_apply(ApplyArguments job) {
     struct Item {
         P input, residual;
     };
     kernel_begin();
-    NormCoefficients coefficients[WIDE] = {};
+    PairCoefficients coefficients[WIDE] = {};
     tiling_run<P, Item>(
         job.tiling,
         [&](Item &item, uint32_t index) {
@@ -100,14 +124,14 @@ __global__ void __launch_bounds__(BLOCK_THREADS, APPLY_BLOCKS) batchnorm_apply(A
         },
         [&] {
             tiling_share(job.tiling, coefficients, [&](uint32_t channel) {
-                return norm_coefficients(job.norm, channel, blockIdx.y == 0);
+                return pair_coefficients(job, channel, blockIdx.y == 0);
             });
         },
         [&](const Item &item, uint32_t index) {
             float values[WIDE];
 #pragma unroll
             for (int i = 0; i < WIDE; i++) {
-                values[i] = coefficients[i].apply(item.input[i]) + item.residual[i];
+                values[i] = pair_apply<HAS_PAIR>(coefficients[i], item.input[i], item.residual[i]);
             }
             uint32_t bits = norm_activate(values, job.relu);
             pack_write<P>(job.output, index, values);
@@ -129,8 +153,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_apply_flat(ApplyArgum
         uint32_t rest = job.channel_run.quotient(index);
         uint32_t channel = job.channels.split(rest);
         bool is_first = index == channel * job.channel_run.value;
-        float values[1] = {norm_coefficients(job.norm, channel, is_first).apply(input[0]) +
-                           residual[0]};
+        float values[1] = {
+            pair_apply<true>(pair_coefficients(job, channel, is_first), input[0], residual[0])};
         bit = norm_activate(values, job.relu);
         pack_write<P>(job.output, index, values);
     }
@@ -139,6 +163,23 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_apply_flat(ApplyArgum
         if (index % WIDE == 0 && index < job.elements) {
             job.mask[index / WIDE] = (uint8_t)(bits >> (index % WARP_THREADS));
         }
+    }
+}
+
+struct CoefficientArguments {
+    NormChannels norm;
+    float *output;
+};
+
+__global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_coefficients(CoefficientArguments job) {
+    kernel_begin();
+    uint32_t channel = grid_thread();
+    uint32_t channels = job.norm.channels;
+    if (channel < channels) {
+        NormCoefficients own = norm_coefficients(job.norm, channel, true);
+        job.output[COEFFICIENT_MEAN * channels + channel] = own.mean;
+        job.output[COEFFICIENT_SCALE * channels + channel] = own.scale;
+        job.output[COEFFICIENT_SHIFT * channels + channel] = own.shift;
     }
 }
 
@@ -178,7 +219,9 @@ cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Oper
 cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
     ApplyArguments job;
-    job.tiling = tiling_plan(context, input, TILING_MAPPING, APPLY_BLOCKS);
+    job.residual_coefficients = operand_data<float>(operation, OPERAND_COEFFICIENTS);
+    bool has_pair = job.residual_coefficients != nullptr;
+    job.tiling = tiling_plan(context, input, TILING_MAPPING, has_pair ? PAIR_BLOCKS : APPLY_BLOCKS);
     job.norm = norm_channels_make(operation);
     job.input = input->data;
     job.residual = operand_data(operation, OPERAND_SECOND_INPUT);
@@ -190,11 +233,21 @@ cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation
     job.channels = divisor_make(job.tiling.channels);
     if (job.tiling.width == WIDE) {
         return with_pack<WIDE>(input->type, [&](auto pack) {
-            return launch_kernel(context, batchnorm_apply<decltype(pack)>, job.tiling.grid(), job);
+            using P = decltype(pack);
+            auto kernel = has_pair ? batchnorm_apply<P, true> : batchnorm_apply<P, false>;
+            return launch_kernel(context, kernel, job.tiling.grid(), job);
         });
     }
     return with_pack<1>(input->type, [&](auto pack) {
         return launch_kernel(context, batchnorm_apply_flat<decltype(pack)>,
                              divide_up(job.elements, BLOCK_THREADS), job);
     });
+}
+
+cudaError_t batchnorm_coefficients_launch(const LaunchContext *context,
+                                          const Operation *operation) {
+    CoefficientArguments job = {norm_channels_make(operation),
+                                operand_data<float>(operation, OPERAND_OUTPUT)};
+    return launch_kernel(context, batchnorm_coefficients,
+                         divide_up(job.norm.channels, BLOCK_THREADS), job);
 }

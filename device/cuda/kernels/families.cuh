@@ -19,6 +19,7 @@ Launcher input_launch;
 Launcher pointwise_launch, pointwise_backward_launch;
 Launcher batchnorm_statistics_launch, batchnorm_apply_launch;
 Launcher batchnorm_gradient_sums_launch, batchnorm_backward_launch;
+Launcher batchnorm_coefficients_launch, batchnorm_gradient_coefficients_launch;
 Launcher norm_apply_launch, norm_gradient_sums_launch, norm_backward_launch;
 Launcher groupnorm_forward_launch, groupnorm_backward_launch;
 Launcher layernorm_forward_launch, layernorm_backward_launch;

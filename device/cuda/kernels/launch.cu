@@ -27,6 +27,10 @@ Family family_find(const Operation *operation) {
                    : Family{norm_gradient_sums_launch, norm_gradient_sums_workspace_bytes};
     case OPERATION_BATCHNORM_BACKWARD:
         return {is_plain ? batchnorm_backward_launch : norm_backward_launch};
+    case OPERATION_BATCHNORM_COEFFICIENTS:
+        return {batchnorm_coefficients_launch};
+    case OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS:
+        return {batchnorm_gradient_coefficients_launch};
     case OPERATION_GROUPNORM_FORWARD:
         return {groupnorm_forward_launch, groupnorm_workspace_bytes};
     case OPERATION_GROUPNORM_BACKWARD:

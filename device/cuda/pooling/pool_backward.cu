@@ -1,12 +1,40 @@
 /* The gradient of max and average pooling with a fixed window. Threads gather from the windows
- * that cover them, so there are no atomics and the order of additions is fixed. */
+ * that cover them, so there are no atomics and the order of additions is fixed. A max pool may
+ * finish the backward pass of the batch norm before it. */
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/pooling/pool.cuh"
 
 namespace {
 
+struct NormOperands {
+    const void *saved;
+    const float *coefficients; /* NULL: no norm */
+};
+
+/* The coefficients of one pack's channels. */
+template <typename P> struct PackNorm {
+    Pack<NUMBER_FP32, P::WIDTH> runs[BACKWARD_COEFFICIENTS];
+
+    DEVICE_INLINE void load(const NormOperands &norm, const Geometry &geometry, uint32_t channel) {
+#pragma unroll
+        for (int kind = 0; kind < BACKWARD_COEFFICIENTS; kind++) {
+            runs[kind].load(norm.coefficients, kind * geometry.channels.value + channel);
+        }
+    }
+
+    DEVICE_INLINE void apply(const P &saved, float (&gradients)[P::WIDTH]) const {
+#pragma unroll
+        for (int i = 0; i < P::WIDTH; i++) {
+            float rest = fmaf(saved[i] - runs[COEFFICIENT_MEAN][i], runs[COEFFICIENT_SLOPE][i],
+                              runs[COEFFICIENT_SHIFT][i]);
+            gradients[i] = fmaf(gradients[i], runs[COEFFICIENT_SCALE][i], rest);
+        }
+    }
+};
+
 struct GatherArguments {
     PoolArguments pool;
+    NormOperands norm;
     Divisor stride[AXIS_COUNT];
     Divisor dilation[AXIS_COUNT];
 };
@@ -36,6 +64,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) pool_backward(GatherArgument
     }
     Place place = pool.map.to.locate(index);
     const int *kernel = pool.parameters.window.kernel;
+    bool has_norm = job.norm.coefficients != nullptr;
+    P saved = has_norm ? pack_load<P>(job.norm.saved, index) : P{};
     float sums[P::WIDTH] = {};
     covering_visit(job, AXIS_DEPTH, place.at[AXIS_DEPTH], [&](int z, int plane) {
         covering_visit(job, AXIS_HEIGHT, place.at[AXIS_HEIGHT], [&](int y, int row) {
@@ -55,6 +85,11 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) pool_backward(GatherArgument
             });
         });
     });
+    if (has_norm) {
+        PackNorm<P> norm;
+        norm.load(job.norm, pool.map.to, place.channel);
+        norm.apply(saved, sums);
+    }
     pack_write<P>(pool.map.output, index, sums, pool.map.accumulate);
 }
 
@@ -63,6 +98,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3) pool_backward(GatherArgument
  * once and writes the whole patch. */
 struct PatchArguments {
     PoolArguments pool;
+    NormOperands norm;
     Geometry patches;
 };
 
@@ -99,8 +135,19 @@ DEVICE_INLINE CoveringWindow<P> covering_load(const PoolArguments &pool, const P
     return window;
 }
 
-template <typename P>
-__global__ void __launch_bounds__(BLOCK_THREADS) pool_max_backward_patches(PatchArguments job) {
+/* Where a corner of the patch lies in OUTPUT; false in the padding. */
+DEVICE_INLINE bool corner_locate(const PoolArguments &pool, const Place &patch, int corner,
+                                 uint32_t *index) {
+    const int *padding = pool.parameters.window.padding;
+    int y = 2 * patch.at[AXIS_HEIGHT] + corner / 2 - padding[AXIS_HEIGHT];
+    int x = 2 * patch.at[AXIS_WIDTH] + corner % 2 - padding[AXIS_WIDTH];
+    *index = pool.map.to.index(patch, patch.at[AXIS_DEPTH], y, x);
+    return pool.map.to.contains(AXIS_HEIGHT, y) && pool.map.to.contains(AXIS_WIDTH, x);
+}
+
+template <typename P, bool HAS_NORM>
+__global__ void __launch_bounds__(BLOCK_THREADS, P::BYTES > 16 ? 2 : 3)
+    pool_max_backward_patches(PatchArguments job) {
     kernel_begin();
     const PoolArguments &pool = job.pool;
     if (grid_thread() * WIDE >= job.patches.elements) {
@@ -108,9 +155,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS) pool_max_backward_patches(Patch
     }
     Place patch = job.patches.locate(grid_thread() * WIDE);
     CoveringWindow<P> windows[4];
+    P saved[4] = {};
+    PackNorm<P> norm;
+    uint32_t index;
 #pragma unroll
     for (int k = 0; k < 4; k++) {
         windows[k] = covering_load<P>(pool, patch, k / 2, k % 2);
+        if (HAS_NORM && corner_locate(pool, patch, k, &index)) {
+            saved[k].load(job.norm.saved, index);
+        }
     }
 #pragma unroll
     for (int corner = 0; corner < 4; corner++) {
@@ -124,12 +177,14 @@ __global__ void __launch_bounds__(BLOCK_THREADS) pool_max_backward_patches(Patch
                 windows[k].add_where_won(row * columns + column, sums);
             }
         }
-        int y =
-            2 * patch.at[AXIS_HEIGHT] + corner / 2 - pool.parameters.window.padding[AXIS_HEIGHT];
-        int x = 2 * patch.at[AXIS_WIDTH] + corner % 2 - pool.parameters.window.padding[AXIS_WIDTH];
-        if (pool.map.to.contains(AXIS_HEIGHT, y) && pool.map.to.contains(AXIS_WIDTH, x)) {
-            pack_write<P>(pool.map.output, pool.map.to.index(patch, patch.at[AXIS_DEPTH], y, x),
-                          sums, pool.map.accumulate);
+        if constexpr (HAS_NORM) {
+            if (corner == 0) { /* only now, when three windows' registers are almost free */
+                norm.load(job.norm, pool.map.to, patch.channel);
+            }
+            norm.apply(saved[corner], sums);
+        }
+        if (corner_locate(pool, patch, corner, &index)) {
+            pack_write<P>(pool.map.output, index, sums, pool.map.accumulate);
         }
     }
 }
@@ -150,19 +205,24 @@ bool suits_patches(const PoolArguments &pool) {
 
 cudaError_t pool_window_backward_launch(const LaunchContext *context, const Operation *operation) {
     PoolArguments pool = pool_arguments_make(operation);
+    NormOperands norm = {operand_data(operation, OPERAND_SAVED),
+                         operand_data<float>(operation, OPERAND_COEFFICIENTS)};
     if (suits_patches(pool)) {
         Tensor patches = operation->operands[OPERAND_OUTPUT];
         for (int axis = AXIS_HEIGHT; axis < AXIS_COUNT; axis++) {
             int64_t *size = &patches.shape.size[axis];
             *size = divide_up(*size + pool.parameters.window.padding[axis], 2);
         }
-        PatchArguments job = {pool, geometry_make(&patches)};
+        PatchArguments job = {pool, norm, geometry_make(&patches)};
         return with_pack<WIDE>(pool.map.type, [&](auto pack) {
-            return launch_kernel(context, pool_max_backward_patches<decltype(pack)>,
+            using P = decltype(pack);
+            auto kernel = norm.coefficients != nullptr ? pool_max_backward_patches<P, true>
+                                                       : pool_max_backward_patches<P, false>;
+            return launch_kernel(context, kernel,
                                  divide_up(job.patches.elements / WIDE, BLOCK_THREADS), job);
         });
     }
-    GatherArguments job = {pool, {}, {}};
+    GatherArguments job = {pool, norm, {}, {}};
     for (int axis = 0; axis < AXIS_COUNT; axis++) {
         job.stride[axis] = divisor_make(pool.parameters.window.stride[axis]);
         job.dilation[axis] = divisor_make(pool.parameters.window.dilation[axis]);

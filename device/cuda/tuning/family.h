@@ -47,12 +47,15 @@ template <typename Tiles> const Tiles &family_tiling(const FamilyPlan *plan) {
 }
 
 /* Whether the task's prologue is the batch norm that its direction can take, with ReLU at most
- * unless the family takes `any_activation`. */
-inline bool offers_norm_prologue(const Task *task, bool any_activation = false) {
+ * unless the family takes `any_activation`, and with a plain addend unless it takes `coefficients`.
+ */
+inline bool offers_norm_prologue(const Task *task, bool any_activation = false,
+                                 bool coefficients = false) {
     OperationKind kind = task->operation->kind == OPERATION_CONVOLUTION_FORWARD
                              ? OPERATION_BATCHNORM_APPLY
                              : OPERATION_BATCHNORM_BACKWARD;
     return task->prologue != nullptr && task->prologue->kind == kind &&
+           (coefficients || !operation_has(task->prologue, OPERAND_COEFFICIENTS)) &&
            (any_activation || activation_is_none_or_relu(task->prologue->activation));
 }
 

@@ -68,6 +68,10 @@ static void describe_apply(Case *test, Operation *operation, unsigned with) {
     if (with & WITH_SECOND_INPUT) {
         operands[OPERAND_SECOND_INPUT] = case_activation(test, shape);
     }
+    if (with & WITH_NORM) {
+        operands[OPERAND_COEFFICIENTS] =
+            case_vector(test, NUMBER_FP32, FORWARD_COEFFICIENTS * channels, -1, 2);
+    }
     if (with & WITH_MASK) {
         operands[OPERAND_MASK] = case_bits(test, shape_elements(&shape), true);
     }
@@ -152,6 +156,32 @@ static void build(Case *test, OperationKind kind, const void *shape, unsigned wi
     }
 }
 
+/* The pass over the tensor, without its activations. */
+static void build_coefficients(Case *test, OperationKind kind, const void *shape, unsigned with) {
+    bool forward = kind == OPERATION_BATCHNORM_COEFFICIENTS;
+    build(test, forward ? OPERATION_BATCHNORM_APPLY : OPERATION_BATCHNORM_BACKWARD, shape, with);
+    Operation *operation = &test->operations[0];
+    Tensor *operands = operation->operands;
+    int64_t count = (forward ? FORWARD_COEFFICIENTS : BACKWARD_COEFFICIENTS) *
+                    operands[OPERAND_INPUT].shape.channels;
+    operation->kind = kind;
+    operands[OPERAND_INPUT] = operands[OPERAND_SAVED] = (Tensor){0};
+    operands[OPERAND_OUTPUT] = case_poisoned(test, tensor_vector(NUMBER_FP32, count, NULL));
+}
+
+static void run_coefficients(Suite *suite, OperationKind kind) {
+    static const Shape shapes[] = {{3, 5, {1, 1, 2}}, {2, 523, {1, 1, 1}}};
+    static const unsigned forms[] = {0, WITH_MIXED_TYPES, WITH_NO_WEIGHT, WITH_EXTREMES,
+                                     WITH_EVALUATION};
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        for (int form = 0; form < COUNT_OF(forms); form++) {
+            suite_run_row(suite,
+                          (Row){build_coefficients, kind, &shapes[i], forms[form], COVER_TYPES},
+                          suite_describe_shape(&shapes[i]).characters);
+        }
+    }
+}
+
 void cases_run_batchnorm(Suite *suite) {
     static const unsigned statistics[] = {0, WITH_EXTREMES};
     static const unsigned apply[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT,
@@ -187,6 +217,11 @@ void cases_run_batchnorm(Suite *suite) {
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_APPLY, apply, COUNT_OF(apply));
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_GRADIENT_SUMS, sums, COUNT_OF(sums));
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_BACKWARD, backward, COUNT_OF(backward));
+    static const unsigned paired[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT | WITH_NORM,
+                                      WITH_EVALUATION | WITH_SECOND_INPUT | WITH_NORM};
+    cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_APPLY, paired, COUNT_OF(paired));
+    run_coefficients(suite, OPERATION_BATCHNORM_COEFFICIENTS);
+    run_coefficients(suite, OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS);
     static const unsigned activated[] = {WITH_SECOND_INPUT | WITH_SECOND_OUTPUT, WITH_EVALUATION};
     for (OperationKind kind = OPERATION_BATCHNORM_APPLY; kind <= OPERATION_BATCHNORM_BACKWARD;
          kind++) {

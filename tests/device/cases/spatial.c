@@ -119,6 +119,11 @@ static void build_pool(Case *test, OperationKind kind, const void *specification
         shape_maximum_input(case_operand(operation, OPERAND_INPUT), with);
         operation->operands[OPERAND_MASK] = case_poisoned(test, mask);
     }
+    if (with & WITH_NORM) {
+        operation->operands[OPERAND_SAVED] = case_activation(test, pool->input);
+        operation->operands[OPERAND_COEFFICIENTS] =
+            case_vector(test, NUMBER_FP32, BACKWARD_COEFFICIENTS * result.channels, -2, 2);
+    }
     if (with & WITH_BY_CHANNEL) {
         Tensor weight = case_vector(test, NUMBER_FP32, result.channels, -1, 1);
         ((Buffer *)weight.data)->values[result.channels / 2] = 0;
@@ -138,10 +143,12 @@ static void run_pool(Suite *suite, Pool pool, PoolMode mode) {
         {build_pool, OPERATION_POOL_FORWARD, &pool, 0, cover},
         {build_pool, OPERATION_POOL_BACKWARD, &pool, 0, cover},
         {build_pool, OPERATION_POOL_BACKWARD, &pool, WITH_ACCUMULATE, cover},
+        {build_pool, OPERATION_POOL_BACKWARD, &pool, WITH_NORM, cover},
+        {build_pool, OPERATION_POOL_BACKWARD, &pool, WITH_NORM | WITH_ACCUMULATE, cover},
         {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK, cover},
         {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK | WITH_BY_CHANNEL, cover},
         {build_pool, OPERATION_POOL_FORWARD, &pool, WITH_MASK | WITH_NON_FINITE, cover}};
-    int count = mode != POOL_MAX ? 3 : pool.input.channels > 1 ? 6 : 5;
+    int count = mode != POOL_MAX ? 3 : COUNT_OF(rows) - (pool.input.channels == 1);
     for (int i = 0; i < count; i++) {
         suite_run_row(suite, rows[i], detail.characters);
     }

@@ -1,4 +1,4 @@
-/* The four operations of batch normalization. */
+/* The operations of batch normalization. */
 #include "tests/device/reference/reference.h"
 
 static void move_running(Buffer *running, int64_t index, double target, double momentum) {
@@ -10,7 +10,7 @@ static void move_running(Buffer *running, int64_t index, double target, double m
 static void find_moments(const Operation *operation, int64_t c, double *mean, double *inverse) {
     const BatchnormParameters *batchnorm = &operation->batchnorm;
     const double *sums = reference_read(operation, OPERAND_SUMS);
-    int64_t channels = operation->operands[OPERAND_INPUT].shape.channels;
+    int64_t channels = case_operand(operation, OPERAND_RUNNING)->count / 2;
     if (sums == NULL) {
         const double *running = reference_read(operation, OPERAND_RUNNING);
         *mean = running[c];
@@ -29,6 +29,39 @@ static void find_moments(const Operation *operation, int64_t c, double *mean, do
                  batchnorm->momentum);
 }
 
+/* The shift may take up what rounding the mean leaves out. */
+void reference_batchnorm_coefficients(const Operation *operation) {
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    int64_t channels = output->count / FORWARD_COEFFICIENTS;
+    for (int64_t c = 0; c < channels; c++) {
+        double mean = 0;
+        double inverse = 0;
+        find_moments(operation, c, &mean, &inverse);
+        double scale = inverse * reference_read_or(operation, OPERAND_WEIGHT, c, 1);
+        double bias = reference_read_or(operation, OPERAND_BIAS, c, 0);
+        reference_put(output, COEFFICIENT_MEAN * channels + c, mean, FORMULA_ERROR * fabs(mean));
+        reference_put(output, COEFFICIENT_SCALE * channels + c, scale, FORMULA_ERROR * fabs(scale));
+        reference_put(output, COEFFICIENT_SHIFT * channels + c, bias,
+                      FORMULA_ERROR * (fabs(bias) + fabs(mean * scale)));
+    }
+}
+
+/* What SECOND_INPUT adds to an element, and the size of the terms in that. */
+static double find_addend(const Operation *operation, int64_t index, double *size) {
+    double addend = reference_read_or(operation, OPERAND_SECOND_INPUT, index, 0);
+    const double *coefficients = reference_read(operation, OPERAND_COEFFICIENTS);
+    *size = fabs(addend);
+    if (coefficients == NULL) {
+        return addend;
+    }
+    int64_t channels = operation->operands[OPERAND_INPUT].shape.channels;
+    double mean = coefficients[COEFFICIENT_MEAN * channels + index % channels];
+    double scale = coefficients[COEFFICIENT_SCALE * channels + index % channels];
+    double shift = coefficients[COEFFICIENT_SHIFT * channels + index % channels];
+    *size = (fabs(addend) + fabs(mean)) * fabs(scale) + fabs(shift);
+    return (addend - mean) * scale + shift;
+}
+
 static void put_mask_bit(Buffer *mask, int64_t element, double value, double slack) {
     double bit = 1 << element % 8;
     mask->values[element / 8] += value <= 0 ? 0 : bit;
@@ -37,7 +70,6 @@ static void put_mask_bit(Buffer *mask, int64_t element, double value, double sla
 
 void reference_batchnorm_apply(const Operation *operation) {
     const Buffer *input = case_operand(operation, OPERAND_INPUT);
-    const double *seconds = reference_read(operation, OPERAND_SECOND_INPUT);
     Buffer *output = reference_write(operation, OPERAND_OUTPUT);
     Buffer *mask = reference_write(operation, OPERAND_MASK);
     int64_t channels = input->tensor.shape.channels;
@@ -52,10 +84,11 @@ void reference_batchnorm_apply(const Operation *operation) {
         int64_t c = i % channels;
         double scale = moments[channels + c] * reference_read_or(operation, OPERAND_WEIGHT, c, 1);
         double bias = reference_read_or(operation, OPERAND_BIAS, c, 0);
-        double second = seconds != NULL ? seconds[i] : 0;
+        double second_size = 0;
+        double second = find_addend(operation, i, &second_size);
         double value = (input->values[i] - moments[c]) * scale + bias + second;
         double size = (fabs(input->values[i]) + fabs(moments[c])) * fabs(scale);
-        double slack = FORMULA_ERROR * (size + fabs(bias) + fabs(second));
+        double slack = FORMULA_ERROR * (size + fabs(bias) + second_size);
         if (mask != NULL) {
             put_mask_bit(mask, buffer_memory_index(input, i), value, slack);
         }
@@ -137,6 +170,37 @@ void reference_batchnorm_sums(const Operation *operation) {
     free(squares);
 }
 
+static void put_parameter_gradients(const Operation *operation, int64_t channels) {
+    const double *sums = reference_read(operation, OPERAND_SUMS);
+    for (int64_t i = 0; i < 2 * channels; i++) {
+        OperandRole role = i < channels ? OPERAND_BIAS_GRADIENT : OPERAND_WEIGHT_GRADIENT;
+        double value = operation->batchnorm.gradient_share * sums[i];
+        reference_put(reference_write(operation, role), i % channels, value,
+                      FORMULA_ERROR * fabs(value));
+    }
+}
+
+void reference_batchnorm_gradient_coefficients(const Operation *operation) {
+    const double *sums = reference_read(operation, OPERAND_SUMS);
+    const double *moments = reference_read(operation, OPERAND_MOMENTS);
+    Buffer *output = reference_write(operation, OPERAND_OUTPUT);
+    int64_t channels = output->count / BACKWARD_COEFFICIENTS;
+    for (int64_t c = 0; c < channels; c++) {
+        double inverse = moments[channels + c];
+        double scale = reference_read_or(operation, OPERAND_WEIGHT, c, 1) * inverse;
+        double share = -scale / operation->batchnorm.count;
+        const double values[] = {[COEFFICIENT_MEAN] = moments[c],
+                                 [COEFFICIENT_SCALE] = scale,
+                                 [COEFFICIENT_SHIFT] = share * sums[c],
+                                 [COEFFICIENT_SLOPE] = share * sums[channels + c] * inverse};
+        for (int kind = 0; kind < BACKWARD_COEFFICIENTS; kind++) {
+            reference_put(output, kind * channels + c, values[kind],
+                          FORMULA_ERROR * fabs(values[kind]));
+        }
+    }
+    put_parameter_gradients(operation, channels);
+}
+
 void reference_batchnorm_backward(const Operation *operation) {
     const BatchnormParameters *batchnorm = &operation->batchnorm;
     const Buffer *input = case_operand(operation, OPERAND_INPUT);
@@ -158,10 +222,5 @@ void reference_batchnorm_backward(const Operation *operation) {
                           FORMULA_ERROR * fabs(start));
         reference_put(second_output, i, terms.gradient, terms.gradient_slack);
     }
-    for (int64_t i = 0; i < 2 * channels; i++) {
-        OperandRole role = i < channels ? OPERAND_BIAS_GRADIENT : OPERAND_WEIGHT_GRADIENT;
-        double value = batchnorm->gradient_share * sums[i];
-        reference_put(reference_write(operation, role), i % channels, value,
-                      FORMULA_ERROR * fabs(value));
-    }
+    put_parameter_gradients(operation, channels);
 }

@@ -16,6 +16,8 @@ void reference_run(const Operation *operation) {
         [OPERATION_BATCHNORM_APPLY] = reference_batchnorm_apply,
         [OPERATION_BATCHNORM_GRADIENT_SUMS] = reference_batchnorm_sums,
         [OPERATION_BATCHNORM_BACKWARD] = reference_batchnorm_backward,
+        [OPERATION_BATCHNORM_COEFFICIENTS] = reference_batchnorm_coefficients,
+        [OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS] = reference_batchnorm_gradient_coefficients,
         [OPERATION_GROUPNORM_FORWARD] = reference_sample_norm,
         [OPERATION_GROUPNORM_BACKWARD] = reference_sample_norm,
         [OPERATION_LAYERNORM_FORWARD] = reference_sample_norm,

@@ -42,6 +42,8 @@ void reference_zero(const Operation *operation);
 void reference_batchnorm_apply(const Operation *operation);
 void reference_batchnorm_sums(const Operation *operation);
 void reference_batchnorm_backward(const Operation *operation);
+void reference_batchnorm_coefficients(const Operation *operation);
+void reference_batchnorm_gradient_coefficients(const Operation *operation);
 void reference_sample_norm(const Operation *operation);
 void reference_multiply(const Operation *operation);
 void reference_shuffle(const Operation *operation);

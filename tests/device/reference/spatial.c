@@ -56,13 +56,33 @@ static int find_winner(const Links *links, int64_t result) {
     return winner;
 }
 
+/* For an element's channel; 1 if there are none. */
+static double read_coefficient(const Links *links, int kind, int64_t element) {
+    int64_t channels = links->source->channels;
+    return reference_read_or(links->operation, OPERAND_COEFFICIENTS,
+                             kind * channels + element % channels, 1);
+}
+
 static void link_maximum(const Links *links, int64_t result) {
     int winner = links->forward ? find_winner(links, result)
                                 : (int)reference_read(links->operation, OPERAND_MASK)[result];
     if (links->forward) {
         reference_put(reference_write(links->operation, OPERAND_MASK), result, winner, 0);
     }
-    follow_link(links, find_tap(links, result, winner), result, 1);
+    follow_link(links, find_tap(links, result, winner), result,
+                read_coefficient(links, COEFFICIENT_SCALE, result));
+}
+
+/* The terms of a norm's backward pass that every element has, winner or not. */
+static void add_norm_terms(const Links *links) {
+    const double *saved = reference_read(links->operation, OPERAND_SAVED);
+    for (int64_t i = 0; i < links->output->count; i++) {
+        double centred = saved[i] - read_coefficient(links, COEFFICIENT_MEAN, i);
+        reference_add(links->output, i, centred * read_coefficient(links, COEFFICIENT_SLOPE, i),
+                      FORMULA_ERROR);
+        reference_add(links->output, i, read_coefficient(links, COEFFICIENT_SHIFT, i),
+                      FORMULA_ERROR);
+    }
 }
 
 static void link_average(const Links *links, int64_t result) {
@@ -119,6 +139,9 @@ void reference_pool(const Operation *operation) {
     Links links = begin_links(operation, operation->kind == OPERATION_POOL_FORWARD);
     for (int64_t result = 0; result < shape_elements(links.result); result++) {
         modes[operation->pool.mode](&links, result);
+    }
+    if (operation_has(operation, OPERAND_COEFFICIENTS)) {
+        add_norm_terms(&links);
     }
 }
 
