@@ -1,9 +1,8 @@
 /* Batch norm's backward pass: the gradient's sums, backwards, and then the input gradient,
  * forwards from where the sums ended. */
 #include "device/cuda/kernels/batchnorm.cuh"
+#include "device/cuda/kernels/batchnorm_tiling.cuh"
 #include "device/cuda/kernels/families.cuh"
-#include "device/cuda/kernels/sums.cuh"
-#include "device/cuda/kernels/tiling.cuh"
 
 namespace {
 
@@ -43,6 +42,7 @@ struct SumsArguments {
     const float *moments;
     GridSums sums;
     void *masked_output;
+    Divisor channels;
 };
 
 template <typename P, bool STORES>
@@ -56,10 +56,11 @@ __global__ void __launch_bounds__(BLOCK_THREADS, SUMS_BLOCKS)
     tiling_run<P, Item<P>>(
         tiling, [&](Item<P> &item, uint32_t index) { item.load(job.sources, index); },
         [&] {
-            if (tiling.owns_channel()) {
-                inverse_deviation = job.moments[tiling.channels + tiling.owned_channel()];
-            }
-            tiling_share(tiling, means, [&](uint32_t channel) { return job.moments[channel]; });
+            tiling_share(tiling, means, [&](uint32_t column) {
+                uint32_t channel = job.channels.split(column);
+                inverse_deviation = job.moments[job.channels.value + channel];
+                return job.moments[channel];
+            });
         },
         [&](const Item<P> &item, uint32_t index) {
             float gradients[P::WIDTH];
@@ -77,9 +78,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, SUMS_BLOCKS)
     float totals[2];
     tiling_sum(tiling, parts, totals);
     if (tiling.owns_channel()) {
-        job.sums.add(blockIdx.y, tiling.owned_channel(), totals[0]);
-        job.sums.add(blockIdx.y, tiling.channels + tiling.owned_channel(),
-                     (double)totals[1] * inverse_deviation);
+        folded_add(tiling, job.sums, totals[0], (double)totals[1] * inverse_deviation);
     }
 }
 
@@ -89,6 +88,7 @@ struct BackwardArguments {
     NormGradientChannels norm;
     void *output;
     void *masked_output;
+    Divisor channels;
 };
 
 template <typename P, bool ACCUMULATES>
@@ -108,8 +108,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BACKWARD_BLOCKS)
             }
         },
         [&] {
-            tiling_share(job.tiling, coefficients, [&](uint32_t channel) {
-                return norm_gradient_coefficients(job.norm, channel, blockIdx.y == 0);
+            tiling_share(job.tiling, coefficients, [&](uint32_t column) {
+                uint32_t channel = job.channels.split(column);
+                return norm_gradient_coefficients(job.norm, channel, blockIdx.y + column == 0);
             });
         },
         [&](const HeldItem &item, uint32_t index) {
@@ -157,26 +158,26 @@ Sources sources_make(const Operation *operation) {
 }
 
 Tiling sums_tiling(const LaunchContext *context, const Operation *operation) {
-    return tiling_plan(context, &operation->operands[OPERAND_INPUT], TILING_SUMMING, SUMS_BLOCKS);
+    return folded_tiling(context, operation, TILING_SUMMING, SUMS_BLOCKS);
 }
 
 } // namespace
 
 size_t batchnorm_gradient_sums_workspace_bytes(const LaunchContext *context,
                                                const Operation *operation) {
-    Tiling tiling = sums_tiling(context, operation);
-    return grid_sums_workspace_bytes(context->deterministic, tiling.blocks_per_tile,
-                                     2 * tiling.channels);
+    GridSums sums = folded_sums(context, operation, sums_tiling(context, operation));
+    return grid_sums_workspace_bytes(context->deterministic, sums.rows, sums.columns);
 }
 
 cudaError_t batchnorm_gradient_sums_launch(const LaunchContext *context,
                                            const Operation *operation) {
     Tiling tiling = sums_tiling(context, operation);
-    SumsArguments job = {
-        tiling, sources_make(operation), operand_data<float>(operation, OPERAND_MOMENTS),
-        grid_sums_make(context, operand_data<double>(operation, OPERAND_SUMS),
-                       context->deterministic, tiling.blocks_per_tile, 2 * tiling.channels),
-        operand_data(operation, OPERAND_OUTPUT)};
+    SumsArguments job = {tiling,
+                         sources_make(operation),
+                         operand_data<float>(operation, OPERAND_MOMENTS),
+                         folded_sums(context, operation, tiling),
+                         operand_data(operation, OPERAND_OUTPUT),
+                         divisor_make(norm_count_channels(operation))};
     NumberType type = operation->operands[OPERAND_INPUT].type;
     cudaError_t launched = with_pack(type, tiling.width, [&](auto pack) {
         using P = decltype(pack);
@@ -189,10 +190,12 @@ cudaError_t batchnorm_gradient_sums_launch(const LaunchContext *context,
 
 cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
-    BackwardArguments job = {tiling_plan(context, input, TILING_MAPPING, BACKWARD_BLOCKS),
-                             sources_make(operation), norm_gradient_channels_make(operation),
+    BackwardArguments job = {folded_tiling(context, operation, TILING_MAPPING, BACKWARD_BLOCKS),
+                             sources_make(operation),
+                             norm_gradient_channels_make(operation),
                              operand_data(operation, OPERAND_OUTPUT),
-                             operand_data(operation, OPERAND_SECOND_OUTPUT)};
+                             operand_data(operation, OPERAND_SECOND_OUTPUT),
+                             divisor_make(input->shape.channels)};
     if (job.output == nullptr) {
         job.sources.saved = nullptr;
     }

@@ -1,9 +1,8 @@
 /* Batch norm's forward pass: the statistics, backwards from where the convolution ended, and then
  * the normalization, forwards from where the statistics ended. */
 #include "device/cuda/kernels/batchnorm.cuh"
+#include "device/cuda/kernels/batchnorm_tiling.cuh"
 #include "device/cuda/kernels/families.cuh"
-#include "device/cuda/kernels/sums.cuh"
-#include "device/cuda/kernels/tiling.cuh"
 
 namespace {
 
@@ -64,9 +63,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, STATISTICS_BLOCKS)
     if (tiling.owns_channel()) {
         double pivot = owned_pivot;
         double sum = totals[0] + pivot * block_value_count(job);
-        job.sums.add(tiling.block_number(), tiling.owned_channel(), sum);
-        job.sums.add(tiling.block_number(), tiling.channels + tiling.owned_channel(),
-                     totals[1] + pivot * (sum + totals[0]));
+        folded_add(tiling, job.sums, sum, totals[1] + pivot * (sum + totals[0]));
     }
 }
 
@@ -79,10 +76,10 @@ struct ApplyArguments {
     void *output;
     uint8_t *mask;
     bool relu;
+    Divisor channels;
     /* For batchnorm_apply_flat(). */
     uint32_t elements;
     Divisor channel_run; /* elements before the channel changes */
-    Divisor channels;
 };
 
 struct PairCoefficients {
@@ -123,8 +120,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, HAS_PAIR ? PAIR_BLOCKS : APPLY_
             }
         },
         [&] {
-            tiling_share(job.tiling, coefficients, [&](uint32_t channel) {
-                return pair_coefficients(job, channel, blockIdx.y == 0);
+            tiling_share(job.tiling, coefficients, [&](uint32_t column) {
+                uint32_t channel = job.channels.split(column);
+                return pair_coefficients(job, channel, blockIdx.y + column == 0);
             });
         },
         [&](const Item &item, uint32_t index) {
@@ -186,8 +184,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_coefficients(Coeffici
 } // namespace
 
 Tiling statistics_tiling(const LaunchContext *context, const Operation *operation) {
-    return tiling_plan(context, &operation->operands[OPERAND_INPUT], TILING_SUMMING,
-                       STATISTICS_BLOCKS, operation->kind == OPERATION_GROUPNORM_FORWARD);
+    return operation->kind == OPERATION_GROUPNORM_FORWARD
+               ? tiling_plan(context, &operation->operands[OPERAND_INPUT], TILING_SUMMING,
+                             STATISTICS_BLOCKS, true)
+               : folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS);
 }
 
 cudaError_t statistics_launch(const LaunchContext *context, const Tensor *input,
@@ -202,17 +202,14 @@ cudaError_t statistics_launch(const LaunchContext *context, const Tensor *input,
 
 size_t batchnorm_statistics_workspace_bytes(const LaunchContext *context,
                                             const Operation *operation) {
-    Tiling tiling = statistics_tiling(context, operation);
-    return grid_sums_workspace_bytes(context->deterministic, tiling.blocks_per_tile,
-                                     2 * tiling.channels);
+    GridSums sums = folded_sums(context, operation, statistics_tiling(context, operation));
+    return grid_sums_workspace_bytes(context->deterministic, sums.rows, sums.columns);
 }
 
 cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
     Tiling tiling = statistics_tiling(context, operation);
-    GridSums sums =
-        grid_sums_make(context, operand_data<double>(operation, OPERAND_SUMS),
-                       context->deterministic, tiling.blocks_per_tile, 2 * tiling.channels);
+    GridSums sums = folded_sums(context, operation, tiling);
     return grid_sums_finish(context, sums, statistics_launch(context, input, tiling, sums));
 }
 
@@ -221,7 +218,8 @@ cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation
     ApplyArguments job;
     job.residual_coefficients = operand_data<float>(operation, OPERAND_COEFFICIENTS);
     bool has_pair = job.residual_coefficients != nullptr;
-    job.tiling = tiling_plan(context, input, TILING_MAPPING, has_pair ? PAIR_BLOCKS : APPLY_BLOCKS);
+    job.tiling =
+        folded_tiling(context, operation, TILING_MAPPING, has_pair ? PAIR_BLOCKS : APPLY_BLOCKS);
     job.norm = norm_channels_make(operation);
     job.input = input->data;
     job.residual = operand_data(operation, OPERAND_SECOND_INPUT);
@@ -230,7 +228,7 @@ cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation
     job.relu = operation->activation.kind == ACTIVATION_RELU;
     job.elements = (uint32_t)shape_elements(&input->shape);
     job.channel_run = divisor_make(job.tiling.channel_stride);
-    job.channels = divisor_make(job.tiling.channels);
+    job.channels = divisor_make(job.norm.channels);
     if (job.tiling.width == WIDE) {
         return with_pack<WIDE>(input->type, [&](auto pack) {
             using P = decltype(pack);

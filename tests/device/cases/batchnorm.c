@@ -182,6 +182,18 @@ static void run_coefficients(Suite *suite, OperationKind kind) {
     }
 }
 
+/* On a GPU, 2, 4 or 8 positions of these make one row of whole vectors. */
+static void run_folded(Suite *suite, OperationKind kind, unsigned with) {
+    static const Shape shapes[] = {
+        {3, 116, {1, 5, 6}}, {4, 58, {1, 7, 7}}, {8, 45, {3, 9, 11}}, {8, 921, {1, 1, 1}}};
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        Label detail;
+        TEXT_SET(detail.characters, "folded %s", suite_describe_shape(&shapes[i]).characters);
+        suite_run_row(suite, (Row){build, kind, &shapes[i], with, COVER_TYPES | COVER_SETTINGS},
+                      detail.characters);
+    }
+}
+
 void cases_run_batchnorm(Suite *suite) {
     static const unsigned statistics[] = {0, WITH_EXTREMES};
     static const unsigned apply[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT,
@@ -220,6 +232,10 @@ void cases_run_batchnorm(Suite *suite) {
     static const unsigned paired[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT | WITH_NORM,
                                       WITH_EVALUATION | WITH_SECOND_INPUT | WITH_NORM};
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_APPLY, paired, COUNT_OF(paired));
+    run_folded(suite, OPERATION_BATCHNORM_STATISTICS, WITH_EXTREMES);
+    run_folded(suite, OPERATION_BATCHNORM_APPLY, paired[0]);
+    run_folded(suite, OPERATION_BATCHNORM_GRADIENT_SUMS, sums[0]);
+    run_folded(suite, OPERATION_BATCHNORM_BACKWARD, backward[0]);
     run_coefficients(suite, OPERATION_BATCHNORM_COEFFICIENTS);
     run_coefficients(suite, OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS);
     static const unsigned activated[] = {WITH_SECOND_INPUT | WITH_SECOND_OUTPUT, WITH_EVALUATION};
