@@ -1,4 +1,6 @@
 /* Max and average pooling with a fixed window: a thread for each pack of the result. */
+#include <type_traits>
+
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/pooling/pool.cuh"
 
@@ -82,6 +84,59 @@ template <typename P> __global__ void __launch_bounds__(BLOCK_THREADS) pool_max(
     }
 }
 
+/* The same on pairs of 16-bit numbers, with winners that fit a byte. Element by element, the
+ * comparisons of overlapping windows take longer than the memory does. */
+template <typename P>
+__global__ void __launch_bounds__(BLOCK_THREADS) pool_max_pairs(PoolArguments job) {
+    using Pair = std::conditional_t<P::TYPE == NUMBER_FP16, __half2, __nv_bfloat162>;
+    kernel_begin();
+    uint32_t index = grid_thread() * WIDE;
+    if (index >= job.map.to.elements) {
+        return;
+    }
+    Place place = job.map.to.locate(index);
+    uint32_t flips[P::WORDS] = {}; /* the sign bit, where the weight is negative */
+    uint32_t ties[P::WORDS] = {};  /* all bits, where it is zero */
+    if (job.weights.data != nullptr) {
+        float weights[WIDE] = {};
+        job.weights.add_to(place.channel, weights);
+#pragma unroll
+        for (int i = 0; i < WIDE; i++) {
+            flips[i / 2] |= weights[i] < 0 ? 0x8000U << i % 2 * 16 : 0;
+            ties[i / 2] |= fabsf(weights[i]) > 0 ? 0 : 0xFFFFU << i % 2 * 16;
+        }
+    }
+    P best;
+    uint32_t winners[P::WORDS] = {};
+#pragma unroll
+    for (int i = 0; i < P::WORDS; i++) {
+        best.words[i] = pair_narrow<P::TYPE>(-INFINITY, -INFINITY) ^ flips[i];
+    }
+    uint32_t is_first = ~0U;
+    window_visit<P>(job, place, [&](const P &pack, int tap) {
+#pragma unroll
+        for (int i = 0; i < P::WORDS; i++) {
+            uint32_t word = pack.words[i] ^ flips[i];
+            Pair value = *reinterpret_cast<const Pair *>(&word);
+            uint32_t exceeds = __hgt2_mask(value, *reinterpret_cast<const Pair *>(&best.words[i]));
+            uint32_t wins = (exceeds & ~ties[i]) | __hneu2_mask(value, value) | is_first;
+            best.words[i] = (word & wins) | (best.words[i] & ~wins);
+            winners[i] = (tap * 0x10001U & wins) | (winners[i] & ~wins);
+        }
+        is_first = 0;
+    });
+#pragma unroll
+    for (int i = 0; i < P::WORDS; i++) {
+        best.words[i] ^= flips[i];
+    }
+    best.store(job.map.output, index);
+    if (job.winners.data != nullptr) {
+        static_cast<uint2 *>(job.winners.data)[index / WIDE] =
+            make_uint2(__byte_perm(winners[0], winners[1], 0x6420),
+                       __byte_perm(winners[2], winners[3], 0x6420));
+    }
+}
+
 template <typename P>
 __global__ void __launch_bounds__(BLOCK_THREADS) pool_average(PoolArguments job) {
     kernel_begin();
@@ -111,6 +166,11 @@ cudaError_t pool_window_forward_launch(const LaunchContext *context, const Opera
         auto kernel = pool_average<P>;
         if (job.takes_maximum) {
             kernel = pool_max<P>;
+        }
+        if constexpr (P::WIDTH == WIDE && P::TYPE != NUMBER_FP32) {
+            if (job.takes_maximum && (job.winners.data == nullptr || job.winners.in_bytes)) {
+                kernel = pool_max_pairs<P>;
+            }
         }
         return launch_kernel(context, kernel, job.map.blocks(), job);
     });
