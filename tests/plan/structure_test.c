@@ -424,12 +424,12 @@ static bool is_repeated(const Instruction *instruction) {
 static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(void **state) {
     (void)state;
 #define LARGE "model.name=resnet50", "data.shape=[3,224,224]", "data.batch_per_rank=256"
-    Planned *usual = RESNET20(LARGE);
-    Planned *kept = RESNET20(LARGE, "exec.recompute_mib=0");
-    assert_true(usual->program.arena_bytes < kept->program.arena_bytes / 10 * 9);
-    ASSERT_COUNT(usual, is_repeated(it), 3);
+    Planned *lean = RESNET20(LARGE, "exec.recompute_mib=256");
+    Planned *kept = RESNET20(LARGE);
+    assert_true(lean->program.arena_bytes < kept->program.arena_bytes / 10 * 9);
+    ASSERT_COUNT(lean, is_repeated(it), 3);
     ASSERT_COUNT(kept, is_repeated(it), 0);
-    ASSERT_COUNT(RESNET20(DEFAULTS), is_repeated(it), 0);
+    ASSERT_COUNT(RESNET20("exec.recompute_mib=256"), is_repeated(it), 0);
 }
 
 int main(void) {

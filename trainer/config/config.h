@@ -161,7 +161,7 @@ typedef struct ExecConfig {
     Layout layout;
     bool tensor_cores;
     bool side_stream;     /* weight gradients run beside the next input gradient */
-    double recompute_mib; /* 0: keep every activation */
+    double recompute_mib; /* 0: keep every activation; -1 when unset */
     int threads;          /* CPU back end; 0: this rank's share of its cores */
 } ExecConfig;
 

@@ -233,9 +233,9 @@ const Key KEYS[] = {
                                                             "channels_first")),
     KEY(exec.tensor_cores, BOOLEAN, "true", "allow kernels that use tensor cores", ),
     KEY(exec.side_stream, BOOLEAN, "true", "run weight gradients beside input gradients", ),
-    KEY(exec.recompute_mib, NUMBER, "256",
-        "compute cheap activations from this size twice, to save memory; 0: none",
-        FROM(0, 1048576)),
+    KEY(exec.recompute_mib, NUMBER, NULL,
+        "compute cheap activations from this size twice; 0: none; unset: 256 if memory is short",
+        FROM(0, 1048576), UNSET_AS(-1)),
     KEY(exec.threads, INTEGER, "0", "CPU threads per rank; 0: its share of the cores",
         FROM(0, 1024), .of_this_launch = true),
 

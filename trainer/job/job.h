@@ -29,6 +29,7 @@ typedef struct Job {
     int64_t steps_per_epoch; /* 0 when the set's size is unknown */
     int64_t total_steps;
     int64_t evaluate_every; /* steps; 0: only at the end */
+    bool lacks_memory;      /* on some rank, to keep every activation */
     Dataset dataset;
     LayerGraph graph;
     Shape label; /* where the model predicts */

@@ -45,7 +45,10 @@ static Status plan_within(Run *run, double usable, double *needed) {
         return refuse_batch(run, cause, usable);
     }
     TRY(plan_queue(run, SPLIT_TRAIN, false, &run->training));
-    *needed = (double)program_count_bytes(&run->training.executor.program);
+    const Program *program = &run->training.executor.program;
+    run->job.lacks_memory = (double)program_count_bytes(program) > usable;
+    TRY(run->job.lacks_memory ? plan_queue(run, SPLIT_TRAIN, false, &run->training) : STATUS_OK);
+    *needed = (double)program_count_bytes(program);
     TEXT_SET(cause, "the model needs %s at a batch of %d", text_bytes(*needed).characters,
              run->job.batch);
     return *needed <= usable ? STATUS_OK : refuse_batch(run, cause, usable);
@@ -149,8 +152,8 @@ static Status allocate_run(Run *run, bool streams) {
     bool is_empty = run->job.dataset.splits[SPLIT_TRAIN].count == 0;
     JpegDecoder *decoder = NULL;
     TRY(open_decoder(run, &decoder));
-    if (streams || is_empty) {
-        TRY(plan_queue(run, SPLIT_TRAIN, true, &run->training));
+    if (streams || is_empty || run->job.lacks_memory) {
+        TRY(plan_queue(run, SPLIT_TRAIN, streams || is_empty, &run->training));
     }
     if (job_evaluates(&run->job)) {
         TRY(plan_queue(run, SPLIT_TEST, streams, &run->evaluation));
@@ -163,7 +166,8 @@ static Status allocate_run(Run *run, bool streams) {
 Status storage_open(Run *run) {
     bool streams = false;
     TRY(group_agree(run->group, plan_run(run, &streams)));
-    double any_streams = streams; /* the ranks' stamps must mean the same */
-    TRY(group_maximum(run->group, &any_streams, 1));
-    return group_agree(run->group, allocate_run(run, any_streams > 0));
+    double any[] = {streams, run->job.lacks_memory}; /* the ranks' stamps must mean the same */
+    TRY(group_maximum(run->group, any, COUNT_OF(any)));
+    run->job.lacks_memory = any[1] > 0;
+    return group_agree(run->group, allocate_run(run, any[0] > 0));
 }
