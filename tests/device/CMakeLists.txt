@@ -10,7 +10,7 @@ amptrain_test_program(operations
   SOURCES operations.c harness/runner.c harness/suite.c
     cases/batchnorm.c cases/conv3x3.c cases/elementwise.c cases/input.c cases/loss.c cases/sample_norms.c
     cases/optimizer.c cases/convolution.c cases/conv1x1.c cases/depthwise.c cases/halo.c
-    cases/spatial.c cases/step.c cases/thin1x1.c
+    cases/conv3d.c cases/spatial.c cases/step.c cases/thin1x1.c
   LIBRARIES amptrain_test_reference amptrain_device)
 amptrain_test(operations_cpu COMMAND test_operations cpu)
 # The table above runs the host's widest instruction set. oneDNN's limit also picks ours.
@@ -52,6 +52,7 @@ endfunction()
 if(AMPTRAIN_HAS_CUDA)
   provider_tests(conv3x3 5 conv3x3 stride)
   provider_tests(conv1x1 5 conv1x1 default)
+  provider_tests(conv3d 3 conv3d)
   provider_tests(depthwise 3 strips)
   provider_tests(halo 2 halo)
   provider_tests(thin1x1 2 thin)

@@ -87,6 +87,7 @@ static int run_table(const SuiteOptions *options, Progress *progress, int first_
     cases_run_convolutions(&suite);
     cases_run_conv3x3(&suite);
     cases_run_conv1x1(&suite);
+    cases_run_conv3d(&suite);
     cases_run_depthwise(&suite);
     cases_run_halo(&suite);
     cases_run_thin1x1(&suite);

@@ -49,6 +49,7 @@ extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
 extern const Provider PROVIDER_CONV3X3;
 extern const Provider PROVIDER_CONV1X1;
+extern const Provider PROVIDER_CONV3D;
 extern const Provider PROVIDER_DEPTHWISE;
 extern const Provider PROVIDER_FOLDED_STEM;
 extern const Provider PROVIDER_HALO;

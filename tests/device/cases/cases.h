@@ -15,6 +15,7 @@ void cases_run_optimizer(Suite *suite);
 void cases_run_convolutions(Suite *suite);
 void cases_run_conv3x3(Suite *suite);
 void cases_run_conv1x1(Suite *suite);
+void cases_run_conv3d(Suite *suite);
 void cases_run_depthwise(Suite *suite);
 void cases_run_halo(Suite *suite);
 void cases_run_thin1x1(Suite *suite);

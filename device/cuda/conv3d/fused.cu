@@ -1,0 +1,201 @@
+/* The forward direction and the input gradient. A block keeps its slice of the filter in shared
+ * memory, and its warpgroups take runs on their own, so that one multiplies while the others fetch
+ * and store. The taps along the depth stand side by side: a plane of the source adds to three
+ * planes of the result at once, after which the first of those is complete. */
+#include "device/cuda/conv3d/ends.cuh"
+
+namespace {
+
+/* Lays the filter out by step, tap in the plane, pack of the step, and column of the matrix. The
+ * columns are the result's three planes, each in the order that ResultSide wants. */
+template <bool BACKWARD, int RESULT_WIDTH>
+DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
+    constexpr int WIDTH = RESULT_WIDTH / 4;
+    const Conv3dPlan &plan = job.plan;
+    uint32_t inner_packs = (BACKWARD ? RESULT_WIDTH : plan.source_width) / WIDE;
+    uint32_t inner_channels = BACKWARD ? plan.result_channels : plan.source_channels;
+    uint32_t filters = BACKWARD ? plan.source_channels : plan.result_channels;
+    uint32_t first = blockIdx.x * RESULT_WIDTH;
+#pragma unroll 4
+    for (uint32_t item = threadIdx.x; item < plan.filter_packs; item += blockDim.x) {
+        uint32_t inner = item % inner_packs * WIDE;
+        uint32_t tap = item / inner_packs % FILTER_TAPS;
+        uint32_t outer = item / inner_packs / FILTER_TAPS;
+        uint32_t filter = BACKWARD ? outer : first + outer;
+        uint32_t channel = BACKWARD ? first + inner : inner;
+        uint4 pack = {};
+        if (filter < filters && channel < inner_channels) {
+            pack = *reinterpret_cast<const uint4 *>(
+                job.filter + ((filter * FILTER_TAPS + tap) * inner_channels + channel));
+        }
+        tap = BACKWARD ? FILTER_TAPS - 1 - tap : tap;
+        auto place = [&](uint32_t source, uint32_t result) {
+            uint32_t matrix = source / STEP_CHANNELS * TAPS * TAPS + tap % (TAPS * TAPS);
+            uint32_t column = result % WIDTH / 2 * 8 + result / WIDTH * 2 + result % 2;
+            uint32_t plane = TAPS - 1 - tap / (TAPS * TAPS);
+            return shared_packs() +
+                   (((2 * matrix + source / WIDE % 2) * TAPS + plane) * RESULT_WIDTH + column);
+        };
+        if constexpr (BACKWARD) {
+            const uint32_t words[] = {pack.x, pack.y, pack.z, pack.w};
+#pragma unroll
+            for (int i = 0; i < WIDE; i++) {
+                reinterpret_cast<uint16_t *>(place(outer, inner + i))[outer % WIDE] =
+                    (uint16_t)(words[i / 2] >> i % 2 * 16);
+            }
+        } else {
+            *place(inner, outer) = pack;
+        }
+    }
+}
+
+template <NumberType TYPE, int COUNT>
+DEVICE_INLINE void multiply(const Conv3dPlan &plan, const uint4 *stage, float (&matrix)[COUNT]) {
+    constexpr int COLUMNS = 2 * COUNT;
+    SharedMatrix source(stage, plan.pack_pitch, FUSED_EXTENT);
+    SharedMatrix filter(shared_packs(), COLUMNS, 8);
+    uint32_t step = 0;
+#pragma unroll 1
+    do {
+        warpgroup_begin(matrix);
+#pragma unroll
+        for (int tap = 0; tap < TAPS * TAPS; tap++) {
+            warpgroup_multiply<TYPE>(matrix,
+                                     source.describe(2 * step * plan.pack_pitch +
+                                                     tap / TAPS * FUSED_EXTENT + tap % TAPS),
+                                     filter.describe((step * TAPS * TAPS + tap) * 2 * COLUMNS));
+        }
+        warpgroup_commit();
+    } while (++step < plan.source_width / STEP_CHANNELS);
+    warpgroup_await(matrix);
+}
+
+DEVICE_INLINE void await_oldest_stage(uint32_t stages) {
+    static_assert(FUSED_MOST_STAGES == 4);
+    if (stages == 4) {
+        async_await_groups<2>();
+    } else if (stages == 3) {
+        async_await_groups<1>();
+    } else {
+        async_await_groups<0>();
+    }
+}
+
+template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH>
+__global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
+    conv3d_fused(const __grid_constant__ Conv3dArguments job) {
+    if (!HAS_WARPGROUPS) {
+        return;
+    }
+    constexpr int PLANE_SUMS = RESULT_WIDTH / 2;
+    const Conv3dPlan &plan = job.plan;
+    uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
+    uint4 *ring =
+        shared_uniform(shared_packs() + (plan.filter_packs + warpgroup * plan.worker_packs));
+    auto *fields = reinterpret_cast<float *>(ring + plan.stages * plan.stage_packs);
+    kernel_begin();
+    load_filter<BACKWARD, RESULT_WIDTH>(job);
+    warpgroup_publish();
+    __syncthreads();
+
+    for (uint32_t number = blockIdx.y * FUSED_WARPGROUPS + warpgroup; number < plan.runs;
+         number += gridDim.y * FUSED_WARPGROUPS) {
+        Conv3dRun run(plan, number, FUSED_TILE);
+        SourceSide<TYPE, BACKWARD> source(job, run, fields + (FIELD_BIAS + 1) * RESULT_WIDTH);
+        int first = max(run.first_plane - 1, 0);
+        auto fetch = [&](int plane, uint32_t stage) {
+            if (plane <= run.end_plane) {
+                source.fetch(plane, ring + stage * plan.stage_packs);
+            }
+            async_close_group();
+        };
+#pragma unroll 1
+        for (uint32_t stage = 0; stage + 1 < plan.stages; stage++) {
+            fetch(first + (int)stage, stage);
+        }
+        source.prepare(run);
+        ResultSide<TYPE, BACKWARD, RESULT_WIDTH> result(job, run, fields);
+        warpgroup_synchronize(warpgroup);
+
+        float matrix[TAPS * PLANE_SUMS] = {};
+        uint32_t stage = 0;
+        uint32_t previous = plan.stages - 1;
+#pragma unroll 1
+        for (int plane = first; plane <= run.end_plane; plane++) {
+            await_oldest_stage(plan.stages);
+            source.run_prologue(run, plane, ring + stage * plan.stage_packs);
+            warpgroup_publish();
+            warpgroup_synchronize(warpgroup);
+            fetch(plane + (int)plan.stages - 1, previous);
+            result.load(run, plane - 1);
+            multiply<TYPE>(plan, ring + stage * plan.stage_packs, matrix);
+            if (plane > run.first_plane) {
+                result.store(run, plane - 1, matrix);
+            }
+#pragma unroll
+            for (int i = 0; i < TAPS * PLANE_SUMS; i++) {
+                matrix[i] = i < (TAPS - 1) * PLANE_SUMS ? matrix[i + PLANE_SUMS] : 0.0F;
+            }
+            previous = stage;
+            stage = stage + 1 < plan.stages ? stage + 1 : 0;
+        }
+        warpgroup_synchronize(warpgroup);
+        if (job.sums != nullptr) {
+            result.close(run, warpgroup, reinterpret_cast<double *>(ring));
+            warpgroup_synchronize(warpgroup);
+        }
+    }
+}
+
+Parts describe_parts(const Operation *operation, OperandRole first, OperandRole second) {
+    return {operand_data<uint16_t>(operation, first), operand_data<uint16_t>(operation, second),
+            (uint32_t)operation->operands[first].shape.channels};
+}
+
+Conv3dEnd describe_end(const Operation *end, bool backward) {
+    return {end->kind == OPERATION_POINTWISE ? END_POINTWISE : END_NORM,
+            end->activation,
+            norm_channels_make(end),
+            operand_data<uint16_t>(end, backward ? OPERAND_SAVED : OPERAND_SECOND_INPUT),
+            operand_data<uint8_t>(end, OPERAND_MASK),
+            operand_data(end, OPERAND_OUTPUT)};
+}
+
+template <NumberType TYPE> auto choose_kernel(const Conv3dPlan &plan, bool backward) {
+    if (backward) {
+        return plan.result_width == 16 ? conv3d_fused<TYPE, true, 16>
+                                       : conv3d_fused<TYPE, true, 32>;
+    }
+    return plan.result_width == 16 ? conv3d_fused<TYPE, false, 16> : conv3d_fused<TYPE, false, 32>;
+}
+
+} // namespace
+
+cudaError_t conv3d_fused_launch(const LaunchContext *context, const Task *task,
+                                const Conv3dPlan &plan) {
+    const Operation *operation = task->operation;
+    const Operation *prologue = task->prologue;
+    const Operation *epilogue = task->epilogue;
+    bool backward = operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT;
+    Conv3dArguments job = {};
+    job.plan = plan;
+    job.source = describe_parts(prologue != nullptr ? prologue : operation, OPERAND_INPUT,
+                                OPERAND_SECOND_INPUT);
+    job.result = describe_parts(operation, OPERAND_OUTPUT, OPERAND_SECOND_OUTPUT);
+    job.filter = operand_data<uint16_t>(operation, OPERAND_WEIGHT);
+    job.accumulate = operation->accumulate;
+    if (prologue != nullptr) {
+        job.prologue = describe_end(prologue, backward);
+        job.gradient_norm = norm_gradient_channels_make(prologue);
+        job.second_output = operand_data(prologue, OPERAND_SECOND_OUTPUT);
+    }
+    if (epilogue != nullptr) {
+        job.epilogue = describe_end(epilogue, backward);
+        job.sums = operand_data<double>(epilogue, OPERAND_SUMS);
+    }
+    auto kernel = operation->operands[OPERAND_INPUT].type == NUMBER_FP16
+                      ? choose_kernel<NUMBER_FP16>(plan, backward)
+                      : choose_kernel<NUMBER_BF16>(plan, backward);
+    return launch_with_shared(context, kernel, dim3(plan.slices, plan.blocks), job,
+                              FUSED_WARPGROUPS * WARPGROUP_THREADS, plan.shared_bytes);
+}

@@ -1,0 +1,162 @@
+/* Decides which convolutions the conv3d kernels take, and cuts them into slices and runs. */
+#include <algorithm>
+
+#include "device/cuda/conv3d/conv3d.cuh"
+#include "device/cuda/tuning/family.h"
+
+namespace {
+
+constexpr int PACK_BYTES = sizeof(uint4);
+constexpr uint32_t MOST_CHANNELS = 128; /* with more, the library's kernels are as fast */
+constexpr int RUN_OVERHEAD_PLANES = 3;  /* its halo, and filling the ring */
+
+struct Variant {
+    bool prologue;
+    bool epilogue;
+    uint32_t most_width; /* of the result */
+};
+
+constexpr Variant VARIANTS[] = {
+    {true, true, 32}, {false, true, 32}, {true, false, 32}, {true, true, 16}};
+
+bool suits(const LaunchContext *context, const Operation *operation) {
+    ConvolutionOperands operands = operation_convolution_operands(operation);
+    const Window &window = operation->convolution.window;
+    bool fits = context->compute_capability == 90 && suits_tensor_cores(context, operation) &&
+                operation->convolution.groups == 1;
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        fits &= window.kernel[axis] == TAPS && window.stride[axis] == 1 &&
+                window.padding[axis] == 1 && window.dilation[axis] == 1;
+    }
+    for (int64_t channels : {operands.input->shape.channels, operands.output->shape.channels}) {
+        fits &= channels % WIDE == 0 && channels <= MOST_CHANNELS;
+    }
+    return fits;
+}
+
+/* Cuts the planes into as many ranges as let the busiest worker end soonest. */
+void divide_runs(int tile, uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan) {
+    plan->column_tiles = divisor_make(divide_up(plan->columns, tile));
+    plan->row_tiles = divisor_make(divide_up(plan->rows, tile));
+    int64_t tiles = (int64_t)plan->samples * plan->row_tiles.value * plan->column_tiles.value;
+    most_blocks = std::max(most_blocks / plan->slices, 1U);
+    int64_t least = INT64_MAX;
+    for (uint32_t planes = plan->planes; planes > 0; planes--) {
+        int64_t runs = tiles * divide_up(plan->planes, planes);
+        int64_t cost =
+            (int64_t)divide_up(runs, most_blocks * block_workers) * (planes + RUN_OVERHEAD_PLANES);
+        if (cost < least) {
+            least = cost;
+            plan->range_planes = planes;
+            plan->runs = (uint32_t)runs;
+        }
+    }
+    plan->ranges = divisor_make(divide_up(plan->planes, plan->range_planes));
+    plan->blocks = std::min(most_blocks, divide_up(plan->runs, block_workers));
+}
+
+bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan, size_t *workspace_bytes) {
+    plan->source_width = plan->source_channels <= 16 ? 16 : 32;
+    plan->slices *= divide_up(plan->source_channels, plan->source_width);
+    plan->shared_bytes =
+        PACK_BYTES * ((1 + WEIGHT_AHEAD) * weight_source_stage(plan->source_width / WIDE) +
+                      (TAPS + WEIGHT_AHEAD) * weight_result_stage(plan->result_width / WIDE));
+    divide_runs(WEIGHT_TILE,
+                context->multiprocessors * weight_blocks(plan->source_width, plan->result_width), 1,
+                plan);
+    *workspace_bytes =
+        sizeof(float) * plan->blocks * plan->result_channels * FILTER_TAPS * plan->source_channels;
+    return (int)plan->shared_bytes <= context->shared_limit_bytes;
+}
+
+/* `prologue` is NULL unless it is taken. */
+bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dPlan *plan) {
+    plan->source_width = divide_up(plan->source_channels, STEP_CHANNELS) * STEP_CHANNELS;
+    uint32_t packs = plan->source_width / WIDE;
+    plan->packs = divisor_make(packs);
+    plan->turn_rows = WARPGROUP_THREADS / (FUSED_EXTENT * packs);
+    plan->pack_pitch = pack_pitch(FUSED_POSITIONS, packs);
+    plan->filter_packs = FILTER_TAPS * packs * plan->result_width;
+    uint32_t tensor = packs * plan->pack_pitch;
+    plan->stage_packs = tensor;
+    if (prologue != nullptr && operation_has(prologue, OPERAND_SAVED)) {
+        plan->stage_packs +=
+            tensor + (operation_has(prologue, OPERAND_MASK) ? divide_up(tensor, 4) : 0);
+    } else if (prologue != nullptr && operation_has(prologue, OPERAND_SECOND_INPUT)) {
+        plan->stage_packs += tensor;
+    }
+    uint32_t fields = (FIELD_BIAS + 1) * plan->result_width + FIELD_COUNT * plan->source_width;
+    divide_runs(FUSED_TILE, context->multiprocessors, FUSED_WARPGROUPS, plan);
+    for (plan->stages = FUSED_MOST_STAGES; plan->stages >= 2; plan->stages--) {
+        plan->worker_packs = plan->stages * plan->stage_packs + fields * sizeof(float) / PACK_BYTES;
+        plan->shared_bytes =
+            PACK_BYTES * (plan->filter_packs + FUSED_WARPGROUPS * plan->worker_packs);
+        if ((int)plan->shared_bytes <= context->shared_limit_bytes) {
+            return plan->turn_rows > 0;
+        }
+    }
+    return false;
+}
+
+/* The activation's argument is computed again in backward, without an addend. */
+bool can_fuse(const Operation *end) {
+    return (CONV3D_ACTIVATIONS >> end->activation.kind & 1) != 0 &&
+           !(operation_has(end, OPERAND_SAVED) && operation_has(end, OPERAND_SECOND_INPUT));
+}
+
+bool takes_prologue(const Task *task) {
+    return offers_norm_prologue(task, true) && can_fuse(task->prologue);
+}
+
+bool takes_epilogue(const LaunchContext *context, const Task *task) {
+    return task->epilogue != nullptr && can_fuse(task->epilogue) &&
+           (task->epilogue->kind == OPERATION_POINTWISE ||
+            offers_norm_epilogue(context, task, true));
+}
+
+bool make_plan(const LaunchContext *context, const Task *task, int index, FamilyPlan *family_plan) {
+    const Operation *operation = task->operation;
+    if (!suits(context, operation)) {
+        return false;
+    }
+    const Variant &variant = VARIANTS[index];
+    ConvolutionOperands operands = operation_convolution_operands(operation);
+    bool backward = operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT;
+    const Shape &source = (backward ? operands.output : operands.input)->shape;
+    Conv3dPlan *plan = family_tiling<Conv3dPlan>(family_plan);
+    plan->samples = (uint32_t)source.batch;
+    plan->planes = (uint32_t)source.size[AXIS_DEPTH];
+    plan->rows = (uint32_t)source.size[AXIS_HEIGHT];
+    plan->columns = (uint32_t)source.size[AXIS_WIDTH];
+    plan->plane_positions = plan->rows * plan->columns;
+    plan->source_channels = (uint32_t)source.channels;
+    plan->result_channels = (uint32_t)(backward ? operands.input : operands.output)->shape.channels;
+    plan->result_width = plan->result_channels <= 16 ? 16 : variant.most_width;
+    plan->slices = divide_up(plan->result_channels, plan->result_width);
+
+    KernelInfo *info = &family_plan->info;
+    info->tensor_cores = true;
+    bool fits = false;
+    if (operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT) {
+        fits = plan_weight_gradient(context, plan, &family_plan->workspace_bytes);
+    } else {
+        info->took_epilogue = variant.epilogue && takes_epilogue(context, task);
+        info->took_prologue =
+            variant.prologue && takes_prologue(task) && plan_fused(context, task->prologue, plan);
+        fits = info->took_prologue || plan_fused(context, nullptr, plan);
+    }
+    TEXT_SET(info->engine, "%u to %u, %u planes, %u stages", plan->source_width, plan->result_width,
+             plan->range_planes, plan->stages);
+    return fits;
+}
+
+cudaError_t launch(const LaunchContext *context, const Task *task, const FamilyPlan *plan) {
+    auto direction = task->operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT
+                         ? conv3d_weight_gradient_launch
+                         : conv3d_fused_launch;
+    return direction(context, task, family_tiling<Conv3dPlan>(plan));
+}
+
+} // namespace
+
+const KernelFamily FAMILY_CONV3D = {std::size(VARIANTS), make_plan, launch};

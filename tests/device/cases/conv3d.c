@@ -1,0 +1,66 @@
+/* Cases for dense 3x3x3 convolutions with their neighbours, on a GPU: the shapes that the conv3d
+ * kernels serve, with ragged tiles, padded channels and several runs to a worker. */
+#include "tests/device/cases/cases.h"
+
+#define CUBE                                                                                       \
+    {                                                                                              \
+        {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {                                                         \
+            1, 1, 1                                                                                \
+        }                                                                                          \
+    }
+
+static const Convolution layers[] = {
+    {"16->16", {2, 16, {7, 11, 19}}, 16, 1, CUBE},
+    {"32->32", {3, 32, {5, 9, 10}}, 32, 1, CUBE},
+    {"64->32", {1, 64, {3, 17, 9}}, 32, 1, CUBE},
+    {"32->16", {1, 32, {9, 5, 17}}, 16, 1, CUBE},
+    {"8->24", {2, 8, {2, 7, 9}}, 24, 1, CUBE},
+    {"40->56 on one plane", {2, 40, {1, 3, 11}}, 56, 1, CUBE},
+    {"many planes 8->8", {30, 8, {11, 17, 17}}, 8, 1, CUBE},
+    {"many runs 16->8", {600, 16, {2, 2, 3}}, 8, 1, CUBE},
+};
+
+enum {
+    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
+    WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU,
+    WITH_LEAKY = WITH_ACTIVATION * ACTIVATION_LEAKY_RELU,
+    MAIN_LAYERS = 2, /* meet every chain */
+    MAIN_CHAINS = 3  /* meet every layer */
+};
+
+static const struct {
+    OperationKind kind;
+    unsigned with;
+} chains[] = {
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK | WITH_ACCUMULATE},
+    {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},
+    {OPERATION_CONVOLUTION_FORWARD, 0},
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_SILU | WITH_SECOND_INPUT | WITH_ACCUMULATE},
+    {OPERATION_CONVOLUTION_FORWARD, WITH_PROLOGUE | WITH_EVALUATION | WITH_MIXED_TYPES | WITH_RELU},
+    {OPERATION_CONVOLUTION_FORWARD, WITH_IN_PLACE | WITH_BIAS | WITH_RELU},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, 0},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, WITH_IN_PLACE | WITH_BIAS},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_LEAKY},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT,
+     BOTH_ENDS | WITH_MASK | WITH_SECOND_OUTPUT | WITH_IN_PLACE},
+};
+
+void cases_run_conv3d(Suite *suite) {
+    for (int layer = 0; suite->options->kind == DEVICE_CUDA && layer < COUNT_OF(layers); layer++) {
+        bool is_main = layer < MAIN_LAYERS;
+        for (int chain = 0; chain < COUNT_OF(chains); chain++) {
+            if (!is_main && chain >= MAIN_CHAINS) {
+                break;
+            }
+            Label detail;
+            TEXT_SET(detail.characters, "conv3d %s", layers[layer].name);
+            unsigned cover = COVER_FP16 | (is_main ? COVER_BF16 : 0);
+            cover |= layer == 0 && chain < MAIN_CHAINS ? COVER_SETTINGS | COVER_TUNED : 0;
+            cover |= layers[layer].input.batch > 10 ? COVER_SLOW : 0;
+            Row row = {cases_build_convolution, chains[chain].kind, &layers[layer],
+                       chains[chain].with, cover};
+            suite_run_row(suite, row, detail.characters);
+        }
+    }
+}
