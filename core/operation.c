@@ -48,6 +48,8 @@ static const OperationTraits traits[OPERATION_KIND_COUNT] = {
     [OPERATION_LOSS] = {"loss", ROLE(OUTPUT), ROLE(STATE) | ROLE(SECOND_OUTPUT)},
     [OPERATION_RESIZE_LABELS] = {"resize_labels", ROLE(OUTPUT), ROLE(SUMS)},
     [OPERATION_COPY] = {"copy", ROLE(OUTPUT), 0},
+    [OPERATION_CONCAT] = {"concat", ROLE(OUTPUT), 0},
+    [OPERATION_SPLIT] = {"split", ROLE(OUTPUT) | ROLE(SECOND_OUTPUT), 0},
     [OPERATION_ZERO] = {"zero", ROLE(OUTPUT), 0},
     [OPERATION_CHECK] = {"check", 0, ROLE(STATE)},
     [OPERATION_UPDATE] = {"update", ROLE(OUTPUT),
@@ -89,6 +91,21 @@ bool operation_is_convolution(OperationKind kind) {
 
 bool operation_is_linear(OperationKind kind) {
     return kind >= OPERATION_LINEAR_FORWARD && kind <= OPERATION_LINEAR_WEIGHT_GRADIENT;
+}
+
+Operation operation_copy_part(const Operation *operation, int part) {
+    const Tensor *operands = operation->operands;
+    bool splits = operation->kind == OPERATION_SPLIT;
+    OperandRole first = splits ? OPERAND_OUTPUT : OPERAND_INPUT;
+    OperandRole second = splits ? OPERAND_SECOND_OUTPUT : OPERAND_SECOND_INPUT;
+    int64_t start = part == 0 ? 0 : operands[first].shape.channels;
+    Operation copy = {.kind = OPERATION_COPY};
+    copy.operands[OPERAND_INPUT] = operands[OPERAND_INPUT];
+    copy.operands[OPERAND_OUTPUT] = operands[OPERAND_OUTPUT];
+    copy.operands[first] = operands[part == 0 ? first : second];
+    copy.copy = (CopyParameters){1, splits ? start : 0, splits ? 0 : start,
+                                 copy.operands[first].shape.channels};
+    return copy;
 }
 
 ConvolutionOperands operation_convolution_operands(const Operation *operation) {

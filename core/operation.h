@@ -153,7 +153,9 @@ typedef enum OperationKind {
     /* `copy.channels` channels of OUTPUT = scale * those of INPUT. Float types and layouts may
      * differ. It casts, packs, concatenates, slices and flattens. Offers `accumulate`. */
     OPERATION_COPY,
-    OPERATION_ZERO, /* every byte of OUTPUT */
+    OPERATION_CONCAT, /* OUTPUT = the channels of INPUT, then those of SECOND_INPUT */
+    OPERATION_SPLIT,  /* OUTPUT = the first channels of INPUT, and SECOND_OUTPUT the rest */
+    OPERATION_ZERO,   /* every byte of OUTPUT */
 
     /* INPUT is a vector of gradients. Raises STATE's bad_gradient_end to first_element + i + 1 for
      * each non-finite element i. With measure_norm, adds the squares to gradient_square_sum.
@@ -412,6 +414,9 @@ bool operation_is_linear(OperationKind kind);
 double operation_flops(const Operation *operation);
 /* The least it must move through memory. */
 double operation_bytes(const Operation *operation);
+
+/* The COPY that moves part 0 or 1 of a CONCAT or a SPLIT. */
+Operation operation_copy_part(const Operation *operation, int part);
 
 /* The three tensors of a convolution or linear operation, named as in its forward pass. */
 typedef struct ConvolutionOperands {

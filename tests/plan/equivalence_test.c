@@ -166,6 +166,30 @@ static void what_norms_make_needless_changes_nothing(void **state) {
     }
 }
 
+/* A dense block, a skip connection, a part taken twice, and a gradient that an add shares. */
+static void concatenations_in_two_parts_change_nothing(void **state) {
+    (void)state;
+    static const char layers[] =
+        "model.layers=[{type: conv, name: a, out: 4, kernel: 1}, {type: conv, name: b, out: 3,"
+        " kernel: 1}, {type: concat, input: [a, b]}, batchnorm, {type: conv, name: c, out: 5,"
+        " kernel: 1}, {type: concat, input: [a, b, c]}, {type: conv, name: d, out: 2, kernel: 1},"
+        " {type: concat, input: [a, b, c, d, d]}, {type: conv, name: e, out: 6, kernel: 1},"
+        " {type: conv, name: wide, out: 12, kernel: 1}, {type: concat, name: twice, input: [e, e]},"
+        " {type: add, input: [wide, twice]}, {type: conv, name: f, out: 3, kernel: 1},"
+        " {type: conv, name: g, out: 3, kernel: 1, input: input},"
+        " {type: conv, name: h, out: 6, kernel: 1}, {type: concat, name: both, input: [f, g]},"
+        " {type: add, input: [h, both]}, {type: conv, out: 3, kernel: 1}, linear]";
+    for (int seed = 0; seed < 2; seed++) {
+        Subject fused = {.seed = seed, .layers = layers};
+        Subject plain = fused;
+        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
+        subject_open(&plain, "exec.fuse=false", false);
+        expect_same(&fused, &plain, 1e-4);
+        subject_close(&plain);
+        subject_close(&fused);
+    }
+}
+
 static void channels_first_equals_channels_last(void **state) {
     (void)state;
     expect_setting_harmless(0, "exec.layout=channels_first", 1e-4);
@@ -219,6 +243,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fused_equals_unfused),
         cmocka_unit_test(what_norms_make_needless_changes_nothing),
+        cmocka_unit_test(concatenations_in_two_parts_change_nothing),
         cmocka_unit_test(channels_first_equals_channels_last),
         cmocka_unit_test(reused_memory_equals_separate_memory_bit_for_bit),
         cmocka_unit_test(the_loss_rises_along_the_gradient_by_its_length)};

@@ -129,6 +129,32 @@ static void every_convolution_of_resnet20_is_chained_to_its_batch_norms(void **s
                  CONVOLUTIONS - 1);
 }
 
+static void a_concatenation_is_offered_to_the_convolution_that_reads_it(void **state) {
+    (void)state;
+    enum { SKIPS = 3 };
+    ASSERT_COUNT(RESNET20(PER_VOXEL),
+                 is_operation(it, OPERATION_CONCAT) && it->slot == SLOT_PROLOGUE, SKIPS);
+    ASSERT_COUNT(RESNET20(PER_VOXEL),
+                 is_operation(it, OPERATION_SPLIT) && it->slot == SLOT_EPILOGUE, SKIPS);
+#define SHARED_GRADIENT                                                                            \
+    "model.layers=[{type: conv, name: a, out: 3, kernel: 1}, {type: conv, name: b, out: 3,"        \
+    " kernel: 1}, {type: conv, name: c, out: 6, kernel: 1}, {type: concat, name: d, input: [a,"    \
+    " b]}, {type: add, input: [c, d]}, {type: conv, out: 3, kernel: 1}, linear]"
+    ASSERT_COUNT(RESNET20("model.name=null", SHARED_GRADIENT),
+                 is_operation(it, OPERATION_SPLIT) && it->slot == SLOT_OWN, 1);
+}
+
+static void a_dense_block_extends_its_last_concatenation(void **state) {
+    (void)state;
+#define DENSE_BLOCK                                                                                \
+    "model.layers=[{type: conv, name: a, out: 3, kernel: 1}, {type: conv, name: b, out: 3,"        \
+    " kernel: 1}, {type: concat, input: [a, b]}, {type: conv, name: c, out: 3, kernel: 1},"        \
+    " {type: concat, input: [a, b, c]}, {type: conv, name: d, out: 3, kernel: 1},"                 \
+    " {type: concat, input: [a, b, c, d]}, global_avgpool, linear]"
+    ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK), is_operation(it, OPERATION_CONCAT), 3);
+    ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK), is_operation(it, OPERATION_SPLIT), 3);
+}
+
 static void residual_blocks_mask_their_gradient_in_place(void **state) {
     (void)state;
     enum { BLOCKS = 9 };
@@ -444,6 +470,8 @@ int main(void) {
         cmocka_unit_test(a_batch_norm_takes_one_collective_each_way),
         cmocka_unit_test(labels_are_counted_only_where_some_may_be_missing),
         cmocka_unit_test(every_convolution_of_resnet20_is_chained_to_its_batch_norms),
+        cmocka_unit_test(a_concatenation_is_offered_to_the_convolution_that_reads_it),
+        cmocka_unit_test(a_dense_block_extends_its_last_concatenation),
         cmocka_unit_test(residual_blocks_mask_their_gradient_in_place),
         cmocka_unit_test(a_norm_spares_the_passes_around_it),
         cmocka_unit_test(without_fusion_each_layer_has_its_own_operations),

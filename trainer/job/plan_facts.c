@@ -91,8 +91,8 @@ static void add_instruction(const LayerGraph *graph, const Program *program,
         pass->bytes -= (double)tensor_bytes(&reader->operation.operands[OPERAND_INPUT]);
         if (instruction->slot == SLOT_EPILOGUE &&
             operation_has(&instruction->operation, OPERAND_OUTPUT)) {
-            /* It works in place, and the convolution's write is already counted. */
-            pass->bytes -= (double)tensor_bytes(&instruction->operation.operands[OPERAND_OUTPUT]);
+            /* Its write takes the place of the convolution's. */
+            pass->bytes -= (double)tensor_bytes(&owner->operation.operands[OPERAND_OUTPUT]);
         }
     } else if (flops > 0 || pass->engine[0] == '\0') {
         TEXT_SET(pass->engine, "%s", instruction->info.engine);

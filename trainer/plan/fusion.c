@@ -130,6 +130,9 @@ static void attach_prologue(InstructionList *list, int index, OperationKind kind
 }
 
 static void attach_epilogue(InstructionList *list, int index, OperationKind kind) {
+    if (program_find_chain_end(list, index) > index) {
+        return;
+    }
     for (int from = index + 1; from < list->count && from <= index + SEARCH_DISTANCE; from++) {
         if (is_free_operation(&list->items[from], kind) &&
             feeds(&list->items[index], &list->items[from])) {
@@ -139,6 +142,23 @@ static void attach_epilogue(InstructionList *list, int index, OperationKind kind
             return;
         }
     }
+}
+
+/* A kernel that splits its result does not store the whole, so nothing else may read that. */
+static void attach_split(InstructionList *list, int index) {
+    int buffer = list->items[index].references[OPERAND_OUTPUT].buffer;
+    int uses = 0;
+    attach_epilogue(list, index, OPERATION_SPLIT);
+    Instruction *split = &list->items[program_find_chain_end(list, index)];
+    if (split->operation.kind != OPERATION_SPLIT) {
+        return;
+    }
+    for (const Instruction *later = split + 1; later < list->items + list->count; later++) {
+        for (int role = 0; role < OPERAND_COUNT; role++) {
+            uses += later->references[role].buffer == buffer;
+        }
+    }
+    split->slot = uses == 0 ? SLOT_EPILOGUE : SLOT_OWN;
 }
 
 /* The in-place bias and activation that a layer emits right after its convolution. */
@@ -177,6 +197,7 @@ void fusion_chain_operations(InstructionList *list) {
         } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
                    instruction->direction == DIRECTION_FORWARD) {
             attach_prologue(list, index, OPERATION_BATCHNORM_APPLY);
+            attach_prologue(list, index, OPERATION_CONCAT);
             if (!attach_bias(list, index)) {
                 attach_epilogue(list, index, OPERATION_BATCHNORM_STATISTICS);
             }
@@ -184,6 +205,7 @@ void fusion_chain_operations(InstructionList *list) {
                    instruction->direction == DIRECTION_INPUT_GRADIENT) {
             attach_prologue(list, index, OPERATION_BATCHNORM_BACKWARD);
             attach_epilogue(list, index, OPERATION_BATCHNORM_GRADIENT_SUMS);
+            attach_split(list, index);
             detach_dependent_prologue(list, index);
         }
     }

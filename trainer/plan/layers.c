@@ -85,38 +85,6 @@ static void add_backward(Planner *planner, int index) {
 
 /* Layers that move channels. */
 
-static View concat_forward(Planner *planner, int index) {
-    const Layer *layer = layer_at(planner, index);
-    View output = view_output(planner, index);
-    Operation copy = {.kind = OPERATION_COPY, .copy = {.scale = 1}};
-    for (int input = 0; input < layer->input_count; input++) {
-        View part = planner->layers[layer->inputs[input]].output;
-        copy.copy.channels = part.tensor.shape.channels;
-        emit_operation(planner, copy,
-                       (Operands){{[OPERAND_INPUT] = part, [OPERAND_OUTPUT] = output}});
-        copy.copy.output_channel += copy.copy.channels;
-    }
-    return output;
-}
-
-static void concat_backward(Planner *planner, int index) {
-    const Layer *layer = layer_at(planner, index);
-    Operation copy = {.kind = OPERATION_COPY, .copy = {.scale = 1}};
-    for (int input = 0; input < layer->input_count; input++) {
-        int producer = layer->inputs[input];
-        const LayerState *part = &planner->layers[producer];
-        copy.copy.channels = part->output.tensor.shape.channels;
-        if (part->needs_gradient) {
-            View target = gradient_prepare(planner, producer, part->output, &copy.accumulate);
-            emit_operation(planner, copy,
-                           (Operands){{[OPERAND_INPUT] = planner->layers[index].gradient,
-                                       [OPERAND_OUTPUT] = target}});
-            gradient_add(planner, producer, target, false);
-        }
-        copy.copy.input_channel += copy.copy.channels;
-    }
-}
-
 static View slice_forward(Planner *planner, int index) {
     const Layer *layer = layer_at(planner, index);
     View output = view_output(planner, index);

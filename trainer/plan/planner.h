@@ -112,6 +112,8 @@ View convolution_forward(Planner *planner, int index);
 void convolution_backward(Planner *planner, int index);
 View batchnorm_forward(Planner *planner, int index);
 void batchnorm_backward(Planner *planner, int index);
+View concat_forward(Planner *planner, int index);
+void concat_backward(Planner *planner, int index);
 View groupnorm_forward(Planner *planner, int index);
 void groupnorm_backward(Planner *planner, int index);
 View layernorm_forward(Planner *planner, int index);

@@ -1,4 +1,4 @@
-/* The operations that move elements: COPY, and the shortcut without parameters. */
+/* The operations that move elements: COPY, CONCAT, SPLIT, and the shortcut without parameters. */
 #include "device/cpu/vector/routines.h"
 
 enum { TILE = 32 };
@@ -105,6 +105,13 @@ static void run_copy(const Job *job) {
     }
 }
 
+static void run_parts(const Job *job) {
+    for (int part = 0; part < 2; part++) {
+        Operation copy = operation_copy_part(job->operation, part);
+        run_copy(&(Job){&copy, job->threads, NULL});
+    }
+}
+
 /* `fine` has every position and few channels, `coarse` the sampled positions and more channels. */
 static void move_shortcut_sample(const Operation *operation, int64_t sample) {
     const int *stride = operation->shortcut.stride;
@@ -155,4 +162,5 @@ static void run_shortcut(const Job *job) {
 }
 
 const Routine VARIANT(copy_routine) = {.run = run_copy};
+const Routine VARIANT(parts_routine) = {.run = run_parts};
 const Routine VARIANT(shortcut_routine) = {.run = run_shortcut};

@@ -28,6 +28,8 @@ static const Routine *const routines[OPERATION_KIND_COUNT] = {
     [OPERATION_SHORTCUT_BACKWARD] = &VARIANT(shortcut_routine),
     [OPERATION_DROPOUT] = &VARIANT(dropout_routine),
     [OPERATION_COPY] = &VARIANT(copy_routine),
+    [OPERATION_CONCAT] = &VARIANT(parts_routine),
+    [OPERATION_SPLIT] = &VARIANT(parts_routine),
     [OPERATION_CHECK] = &VARIANT(check_routine),
     [OPERATION_UPDATE] = &VARIANT(update_routine),
 };

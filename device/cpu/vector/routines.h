@@ -21,6 +21,7 @@ extern const Routine VARIANT(resample_routine);
 extern const Routine VARIANT(shuffle_routine);
 extern const Routine VARIANT(shortcut_routine);
 extern const Routine VARIANT(copy_routine);
+extern const Routine VARIANT(parts_routine);
 extern const Routine VARIANT(check_routine);
 extern const Routine VARIANT(update_routine);
 

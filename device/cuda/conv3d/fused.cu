@@ -153,6 +153,9 @@ Parts describe_parts(const Operation *operation, OperandRole first, OperandRole 
 }
 
 Conv3dEnd describe_end(const Operation *end, bool backward) {
+    if (end->kind == OPERATION_CONCAT || end->kind == OPERATION_SPLIT) {
+        return {END_PARTS, {}, {}, nullptr, nullptr, operand_data(end, OPERAND_OUTPUT)};
+    }
     return {end->kind == OPERATION_POINTWISE ? END_POINTWISE : END_NORM,
             end->activation,
             norm_channels_make(end),
@@ -181,7 +184,9 @@ cudaError_t conv3d_fused_launch(const LaunchContext *context, const Task *task,
     job.plan = plan;
     job.source = describe_parts(prologue != nullptr ? prologue : operation, OPERAND_INPUT,
                                 OPERAND_SECOND_INPUT);
-    job.result = describe_parts(operation, OPERAND_OUTPUT, OPERAND_SECOND_OUTPUT);
+    bool splits = epilogue != nullptr && epilogue->kind == OPERATION_SPLIT;
+    job.result =
+        describe_parts(splits ? epilogue : operation, OPERAND_OUTPUT, OPERAND_SECOND_OUTPUT);
     job.filter = operand_data<uint16_t>(operation, OPERAND_WEIGHT);
     job.accumulate = operation->accumulate;
     if (prologue != nullptr) {

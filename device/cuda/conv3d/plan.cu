@@ -82,7 +82,8 @@ bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dP
     if (prologue != nullptr && operation_has(prologue, OPERAND_SAVED)) {
         plan->stage_packs +=
             tensor + (operation_has(prologue, OPERAND_MASK) ? divide_up(tensor, 4) : 0);
-    } else if (prologue != nullptr && operation_has(prologue, OPERAND_SECOND_INPUT)) {
+    } else if (prologue != nullptr && prologue->kind != OPERATION_CONCAT &&
+               operation_has(prologue, OPERAND_SECOND_INPUT)) {
         plan->stage_packs += tensor;
     }
     uint32_t fields = (FIELD_BIAS + 1) * plan->result_width + FIELD_COUNT * plan->source_width;
@@ -104,11 +105,23 @@ bool can_fuse(const Operation *end) {
            !(operation_has(end, OPERAND_SAVED) && operation_has(end, OPERAND_SECOND_INPUT));
 }
 
+/* Its parts must be whole packs. */
+bool offers_parts(const Operation *end, OperationKind kind) {
+    return end != nullptr && end->kind == kind &&
+           operation_copy_part(end, 0).copy.channels % WIDE == 0;
+}
+
 bool takes_prologue(const Task *task) {
+    if (offers_parts(task->prologue, OPERATION_CONCAT)) {
+        return true;
+    }
     return offers_norm_prologue(task, true) && can_fuse(task->prologue);
 }
 
 bool takes_epilogue(const LaunchContext *context, const Task *task) {
+    if (offers_parts(task->epilogue, OPERATION_SPLIT)) {
+        return !task->operation->accumulate;
+    }
     return task->epilogue != nullptr && can_fuse(task->epilogue) &&
            (task->epilogue->kind == OPERATION_POINTWISE ||
             offers_norm_epilogue(context, task, true));

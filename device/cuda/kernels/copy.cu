@@ -150,3 +150,11 @@ cudaError_t copy_launch(const LaunchContext *context, const Operation *operation
                              batch * job.across.value * job.down.value, job);
     });
 }
+
+cudaError_t copy_parts_launch(const LaunchContext *context, const Operation *operation) {
+    for (int part = 0; part < 2; part++) {
+        Operation copy = operation_copy_part(operation, part);
+        TRY_LAUNCH(copy_launch(context, &copy));
+    }
+    return cudaSuccess;
+}

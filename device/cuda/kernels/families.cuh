@@ -28,7 +28,7 @@ Launcher pool_window_forward_launch, pool_window_backward_launch;
 Launcher pool_adaptive_launch, shortcut_launch, resample_launch,
     shuffle_launch; /* both directions */
 Launcher dropout_launch, loss_launch, resize_labels_launch;
-Launcher copy_launch, zero_launch;
+Launcher copy_launch, copy_parts_launch, zero_launch;
 Launcher check_launch, update_launch;
 Launcher finish_launch, stamp_launch, delay_launch, poison_launch;
 

@@ -66,6 +66,9 @@ Family family_find(const Operation *operation) {
         return {loss_launch, loss_workspace_bytes};
     case OPERATION_COPY:
         return {copy_launch};
+    case OPERATION_CONCAT:
+    case OPERATION_SPLIT:
+        return {copy_parts_launch};
     case OPERATION_ZERO:
         return {zero_launch};
     case OPERATION_CHECK:

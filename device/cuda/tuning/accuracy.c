@@ -130,7 +130,8 @@ typedef struct Fingerprint {
 
 /* The halves of sums and moments differ in size, so each is compared on its own. */
 static Status list_outputs(const Task *task, Fingerprint *outputs, int *count) {
-    const Operation *links[] = {task->prologue, task->operation, task->epilogue};
+    const Operation *links[] = {
+        task->prologue, problem_ends_in_split(task) ? NULL : task->operation, task->epilogue};
     for (int i = 0; i < COUNT_OF(links) * OPERAND_COUNT; i++) {
         const Operation *link = links[i / OPERAND_COUNT];
         OperandRole role = i % OPERAND_COUNT;

@@ -37,6 +37,10 @@ bool problem_ends_in_pointwise(const Task *task) {
            (epilogue->activation.kind == ACTIVATION_RELU || operation_has(epilogue, OPERAND_BIAS));
 }
 
+bool problem_ends_in_split(const Task *task) {
+    return task->epilogue != NULL && task->epilogue->kind == OPERATION_SPLIT;
+}
+
 static void describe_tensor(const char *name, const Tensor *tensor, Text *text) {
     const Shape *shape = &tensor->shape;
     text_append(text, " %s %" PRId64 "x%" PRId64, name, shape->batch, shape->channels);
@@ -59,6 +63,9 @@ static void describe_slot(const char *name, const Operation *slot, Text *text) {
     text_append(text, "; %s %s", name, operation_name(slot->kind));
     if (slot->activation.kind != ACTIVATION_NONE) {
         text_append(text, " %s", ACTIVATIONS[slot->activation.kind].name);
+    }
+    if (slot->kind == OPERATION_CONCAT || slot->kind == OPERATION_SPLIT) {
+        text_append(text, " at %" PRId64, operation_copy_part(slot, 0).copy.channels);
     }
     for (int role = 0; role < OPERAND_COUNT; role++) {
         if (operation_has(slot, role)) {

@@ -15,5 +15,6 @@ double problem_count_terms(const Operation *operation);
 
 /* Whether the task is a forward pass whose epilogue is a bias, a ReLU or both. */
 bool problem_ends_in_pointwise(const Task *task);
+bool problem_ends_in_split(const Task *task);
 
 #endif

@@ -119,6 +119,9 @@ static Status run_poisoned(const Trial *trial, OperandRole role, int *nan_count)
 
 Status trial_check(const Trial *trial) {
     const Task *task = trial->task;
+    if (trial->plan->info.took_epilogue && problem_ends_in_split(task)) {
+        return trial_run(trial); /* OUTPUT is not stored */
+    }
     int nan_count = 0;
     TRY(run_poisoned(trial, OPERAND_OUTPUT, &nan_count));
     if (task->operation->accumulate && nan_count == 0) {

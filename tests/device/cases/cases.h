@@ -41,7 +41,12 @@ Activation cases_activation(unsigned with);
 Tensor cases_add_pointwise(Case *test, Tensor input, unsigned with);
 Tensor cases_add_batchnorm(Case *test, OperationKind kind, Tensor input, unsigned with);
 
-/* The builder of convolutions and linear layers, with the neighbours that `with` asks for. */
+/* The same for two unequal parts, of whole packs where the channels allow. */
+Tensor cases_add_concat(Case *test, Shape whole);
+void cases_add_split(Case *test, Tensor whole);
+
+/* The builder of convolutions and linear layers, with the neighbours that `with` asks for.
+ * WITH_SKIP stands for a CONCAT before, or a SPLIT after. */
 void cases_build_convolution(Case *test, OperationKind kind, const void *specification,
                              unsigned with);
 

@@ -25,7 +25,7 @@ enum {
     WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU,
     WITH_LEAKY = WITH_ACTIVATION * ACTIVATION_LEAKY_RELU,
     MAIN_LAYERS = 2, /* meet every chain */
-    MAIN_CHAINS = 3  /* meet every layer */
+    MAIN_CHAINS = 5  /* meet every layer */
 };
 
 static const struct {
@@ -35,6 +35,8 @@ static const struct {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK | WITH_ACCUMULATE},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},
+    {OPERATION_CONVOLUTION_FORWARD, WITH_SKIP | WITH_EPILOGUE},
+    {OPERATION_CONVOLUTION_INPUT_GRADIENT, WITH_SKIP | WITH_PROLOGUE | WITH_MASK},
     {OPERATION_CONVOLUTION_FORWARD, 0},
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_SILU | WITH_SECOND_INPUT | WITH_ACCUMULATE},
     {OPERATION_CONVOLUTION_FORWARD, WITH_PROLOGUE | WITH_EVALUATION | WITH_MIXED_TYPES | WITH_RELU},
@@ -49,10 +51,7 @@ static const struct {
 void cases_run_conv3d(Suite *suite) {
     for (int layer = 0; suite->options->kind == DEVICE_CUDA && layer < COUNT_OF(layers); layer++) {
         bool is_main = layer < MAIN_LAYERS;
-        for (int chain = 0; chain < COUNT_OF(chains); chain++) {
-            if (!is_main && chain >= MAIN_CHAINS) {
-                break;
-            }
+        for (int chain = 0; chain < (is_main ? COUNT_OF(chains) : MAIN_CHAINS); chain++) {
             Label detail;
             TEXT_SET(detail.characters, "conv3d %s", layers[layer].name);
             unsigned cover = COVER_FP16 | (is_main ? COVER_BF16 : 0);

@@ -120,7 +120,9 @@ void cases_build_convolution(Case *test, OperationKind kind, const void *specifi
     bool forward = find_pass(kind) == DIRECTION_FORWARD;
     Shape result =
         case_window_output(convolution->input, &convolution->window, convolution->filters);
-    Tensor link = case_activation(test, forward ? convolution->input : result);
+    bool concatenates = forward && (with & WITH_SKIP);
+    Tensor link = concatenates ? cases_add_concat(test, convolution->input)
+                               : case_activation(test, forward ? convolution->input : result);
     test->chained = true;
     if (with & WITH_PROLOGUE) {
         link = cases_add_batchnorm(
@@ -133,6 +135,8 @@ void cases_build_convolution(Case *test, OperationKind kind, const void *specifi
             link, with);
     } else if (with & WITH_IN_PLACE) {
         cases_add_pointwise(test, link, with);
+    } else if (!forward && (with & WITH_SKIP)) {
+        cases_add_split(test, link);
     }
 }
 
@@ -175,6 +179,11 @@ void cases_run_convolutions(Suite *suite) {
                    i < 2 ? COVER_ALL | (extra & COVER_TUNED) : few | COVER_SLOW);
         run_pointwise_epilogues(suite, OPERATION_CONVOLUTION_FORWARD, convolution,
                                 i < 2 ? COVER_ALL : few | COVER_SLOW);
+    }
+    for (int pass = 0; pass < DIRECTION_WEIGHT_GRADIENT; pass++) {
+        Row row = {cases_build_convolution, OPERATION_CONVOLUTION_FORWARD + pass, &whole_vectors,
+                   WITH_SKIP, few};
+        suite_run_row(suite, row, whole_vectors.name);
     }
     run_passes(suite, OPERATION_CONVOLUTION_FORWARD, &whole_vectors, COVER_FP32 | COVER_FP16,
                COVER_FP32);

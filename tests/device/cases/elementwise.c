@@ -211,6 +211,36 @@ static void build_copy(Case *test, OperationKind kind, const void *specification
         replaced ? case_poisoned(test, like) : case_random(test, like, -1, 1);
 }
 
+static Shape take_part(Shape whole, int part) {
+    int64_t unit = whole.channels % 8 == 0 && whole.channels > 8 ? 8 : 1;
+    int64_t first = (whole.channels / unit + 1) / 3 * unit;
+    whole.channels = part == 0 ? first : whole.channels - first;
+    return whole;
+}
+
+Tensor cases_add_concat(Case *test, Shape whole) {
+    Tensor *operands = case_add_operation(test, OPERATION_CONCAT)->operands;
+    operands[OPERAND_INPUT] = case_activation(test, take_part(whole, 0));
+    operands[OPERAND_SECOND_INPUT] = case_activation(test, take_part(whole, 1));
+    operands[OPERAND_OUTPUT] = case_result(test, whole, false);
+    return operands[OPERAND_OUTPUT];
+}
+
+void cases_add_split(Case *test, Tensor whole) {
+    Tensor *operands = case_add_operation(test, OPERATION_SPLIT)->operands;
+    operands[OPERAND_INPUT] = whole;
+    operands[OPERAND_OUTPUT] = case_result(test, take_part(whole.shape, 0), false);
+    operands[OPERAND_SECOND_OUTPUT] = case_result(test, take_part(whole.shape, 1), false);
+}
+
+static void build_parts(Case *test, OperationKind kind, const void *shape, unsigned with) {
+    if (kind == OPERATION_SPLIT) {
+        cases_add_split(test, add_input(test, *(const Shape *)shape, with));
+    } else {
+        cases_add_concat(test, *(const Shape *)shape);
+    }
+}
+
 static void run_copies(Suite *suite) {
     static const Copy copies[] = {
         {"cast", {1, 1003, {1, 1, 1}}, 1003, {1, 0, 0, 1003}, false, 0},
@@ -263,6 +293,10 @@ void cases_run_elementwise(Suite *suite) {
     run_on_shapes(suite, (Row){.build = build_shuffle, .kind = OPERATION_SHUFFLE}, small_shapes,
                   COUNT_OF(small_shapes), COVER_LAYOUTS);
     run_copies(suite);
+    for (OperationKind kind = OPERATION_CONCAT; kind <= OPERATION_SPLIT; kind++) {
+        run_on_shapes(suite, (Row){.build = build_parts, .kind = kind}, small_shapes,
+                      COUNT_OF(small_shapes), COVER_LAYOUTS);
+    }
     const Tensor zeroed[] = {
         tensor_vector(NUMBER_UINT8, 1, NULL), tensor_vector(NUMBER_UINT8, 1003, NULL),
         tensor_vector(NUMBER_FP64, 32, NULL), tensor_vector(NUMBER_FP16, 300007, NULL)};

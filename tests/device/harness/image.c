@@ -54,6 +54,9 @@ Image image_create(Case *test) {
 }
 
 static void pass_on(Buffer *link, const Operation *next, const unsigned char *result) {
+    if (next->kind == OPERATION_SPLIT) { /* the link may not have been stored */
+        return;
+    }
     double roundoff = buffer_roundoff(link->tensor.type);
     bool only_masks = next->kind == OPERATION_BATCHNORM_GRADIENT_SUMS;
     if (case_operand(next, OPERAND_OUTPUT) == link && !only_masks) {

@@ -157,6 +157,27 @@ void reference_copy(const Operation *operation) {
     }
 }
 
+/* The slack passes on, since a convolution that splits its result never shows the whole. */
+void reference_parts(const Operation *operation) {
+    bool splits = operation->kind == OPERATION_SPLIT;
+    Buffer *whole = splits ? case_operand(operation, OPERAND_INPUT)
+                           : reference_write(operation, OPERAND_OUTPUT);
+    Buffer *parts[] = {splits ? reference_write(operation, OPERAND_OUTPUT)
+                              : case_operand(operation, OPERAND_INPUT),
+                       splits ? reference_write(operation, OPERAND_SECOND_OUTPUT)
+                              : case_operand(operation, OPERAND_SECOND_INPUT)};
+    int64_t next[] = {0, 0};
+    for (int64_t i = 0; i < whole->count; i++) {
+        int side = i % whole->tensor.shape.channels >= parts[0]->tensor.shape.channels;
+        if (splits) {
+            reference_put(parts[side], next[side]++, whole->values[i], whole->slack[i]);
+            whole->slack[i] = INFINITY;
+        } else {
+            reference_put(whole, i, parts[side]->values[next[side]++], 0);
+        }
+    }
+}
+
 void reference_zero(const Operation *operation) {
     Buffer *output = reference_write(operation, OPERAND_OUTPUT);
     for (int64_t i = 0; i < output->count; i++) {

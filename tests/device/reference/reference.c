@@ -35,6 +35,8 @@ void reference_run(const Operation *operation) {
         [OPERATION_DROPOUT] = reference_dropout,
         [OPERATION_LOSS] = reference_loss,
         [OPERATION_COPY] = reference_copy,
+        [OPERATION_CONCAT] = reference_parts,
+        [OPERATION_SPLIT] = reference_parts,
         [OPERATION_ZERO] = reference_zero,
         [OPERATION_CHECK] = reference_check,
         [OPERATION_UPDATE] = reference_update,

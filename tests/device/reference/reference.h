@@ -38,6 +38,7 @@ void reference_pointwise(const Operation *operation);
 void reference_pointwise_backward(const Operation *operation);
 void reference_dropout(const Operation *operation);
 void reference_copy(const Operation *operation);
+void reference_parts(const Operation *operation);
 void reference_zero(const Operation *operation);
 void reference_batchnorm_apply(const Operation *operation);
 void reference_batchnorm_sums(const Operation *operation);
