@@ -33,7 +33,9 @@ static const OperationTraits traits[OPERATION_KIND_COUNT] = {
                                           ROLE(RUNNING)},
     [OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS] = {"batchnorm_gradient_coefficients",
                                                    NORM_GRADIENTS, 0},
+    [OPERATION_GROUPNORM_STATISTICS] = {"groupnorm_statistics", 0, ROLE(SUMS)},
     [OPERATION_GROUPNORM_FORWARD] = {"groupnorm_forward", ROLE(OUTPUT) | ROLE(MOMENTS), 0},
+    [OPERATION_GROUPNORM_GRADIENT_SUMS] = {"groupnorm_gradient_sums", 0, ROLE(SUMS)},
     [OPERATION_GROUPNORM_BACKWARD] = {"groupnorm_backward", NORM_GRADIENTS, 0},
     [OPERATION_LAYERNORM_FORWARD] = {"layernorm_forward", ROLE(OUTPUT) | ROLE(MOMENTS), 0},
     [OPERATION_LAYERNORM_BACKWARD] = {"layernorm_backward", NORM_GRADIENTS, 0},
@@ -87,6 +89,10 @@ Access operation_access(const Operation *operation, OperandRole role) {
 
 bool operation_is_convolution(OperationKind kind) {
     return kind >= OPERATION_CONVOLUTION_FORWARD && kind <= OPERATION_CONVOLUTION_WEIGHT_GRADIENT;
+}
+
+bool operation_is_groupnorm(OperationKind kind) {
+    return kind >= OPERATION_GROUPNORM_STATISTICS && kind <= OPERATION_GROUPNORM_BACKWARD;
 }
 
 bool operation_is_linear(OperationKind kind) {

@@ -99,14 +99,18 @@ typedef enum OperationKind {
     OPERATION_BATCHNORM_COEFFICIENTS,
     OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS,
 
-    /* OUTPUT as for BATCHNORM_APPLY, by the statistics of each sample's `groups` runs of channels.
-     * Writes MOMENTS for one sample after the other, with a group's in each of its channels. */
+    /* Group norm, in batch norm's four steps. SUMS and MOMENTS hold one sample after the other.
+     * FORWARD takes the statistics of each sample's `groups` runs of channels from SUMS, and writes
+     * a group's MOMENTS for each of its channels. There is no MASK: every `activation` is undone
+     * from n * WEIGHT + BIAS + [SECOND_INPUT]. GRADIENT_SUMS has no OUTPUT. BACKWARD writes
+     * [OUTPUT], WEIGHT_GRADIENT, BIAS_GRADIENT, and [SECOND_OUTPUT] = g. */
+    OPERATION_GROUPNORM_STATISTICS,
     OPERATION_GROUPNORM_FORWARD,
-    /* From INPUT, SAVED, MOMENTS and the forward pass's other inputs: [OUTPUT], WEIGHT_GRADIENT,
-     * BIAS_GRADIENT, and [SECOND_OUTPUT], the gradient of SECOND_INPUT. */
+    OPERATION_GROUPNORM_GRADIENT_SUMS,
     OPERATION_GROUPNORM_BACKWARD,
-    /* The same over the channels of each position, channels-last only and without SECOND_INPUT.
-     * MOMENTS has a mean and an inverse deviation for one position after the other. */
+    /* The same over the channels of each position, channels-last only, in one step each way and
+     * without SUMS or SECOND_INPUT. MOMENTS has a mean and an inverse deviation for one position
+     * after the other. */
     OPERATION_LAYERNORM_FORWARD,
     OPERATION_LAYERNORM_BACKWARD,
 
@@ -410,6 +414,7 @@ bool operation_has(const Operation *operation, OperandRole role);
 Access operation_access(const Operation *operation, OperandRole role);
 bool operation_is_convolution(OperationKind kind);
 bool operation_is_linear(OperationKind kind);
+bool operation_is_groupnorm(OperationKind kind);
 /* Multiplications and additions of a convolution or a linear layer; 0 for the others. */
 double operation_flops(const Operation *operation);
 /* The least it must move through memory. */

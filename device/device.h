@@ -68,8 +68,8 @@ typedef struct DeviceHealth {
  *   BATCHNORM_APPLY    -> CONVOLUTION_FORWARD        -> BATCHNORM_STATISTICS
  *   BATCHNORM_BACKWARD -> CONVOLUTION_INPUT_GRADIENT -> BATCHNORM_GRADIENT_SUMS
  *   a convolution, transposed or not, or a linear layer -> POINTWISE in place, with no addend
- * The forward prologue may be a CONCAT instead, and the backward epilogue a SPLIT, whose INPUT a
- * kernel that takes it need not store.
+ * Group norm's operations may stand in for batch norm's. The forward prologue may also be a CONCAT,
+ * and the backward epilogue a SPLIT, whose INPUT a kernel that takes it need not store.
  * Either end may be missing, and neither accumulates. Each link's OUTPUT is the next one's INPUT.
  * An epilogue's OUTPUT is its INPUT too, so a kernel that takes it stores only those values. */
 typedef struct Task {

@@ -144,6 +144,15 @@ static void a_concatenation_is_offered_to_the_convolution_that_reads_it(void **s
                  is_operation(it, OPERATION_SPLIT) && it->slot == SLOT_OWN, 1);
 }
 
+static void an_instance_norm_is_chained_to_the_convolutions_on_both_sides(void **state) {
+    (void)state;
+#define INSTANCE_NORM                                                                              \
+    "model.layers=[{type: conv, out: 8, kernel: 1}, {type: conv, out: 8, kernel: 3},"              \
+    " instancenorm, leaky_relu, {type: conv, out: 8, kernel: 3}, linear]"
+    ASSERT_COUNT(RESNET20("model.name=null", INSTANCE_NORM),
+                 operation_is_groupnorm(it->operation.kind) && it->slot != SLOT_OWN, 4);
+}
+
 static void a_dense_block_extends_its_last_concatenation(void **state) {
     (void)state;
 #define DENSE_BLOCK                                                                                \
@@ -471,6 +480,7 @@ int main(void) {
         cmocka_unit_test(labels_are_counted_only_where_some_may_be_missing),
         cmocka_unit_test(every_convolution_of_resnet20_is_chained_to_its_batch_norms),
         cmocka_unit_test(a_concatenation_is_offered_to_the_convolution_that_reads_it),
+        cmocka_unit_test(an_instance_norm_is_chained_to_the_convolutions_on_both_sides),
         cmocka_unit_test(a_dense_block_extends_its_last_concatenation),
         cmocka_unit_test(residual_blocks_mask_their_gradient_in_place),
         cmocka_unit_test(a_norm_spares_the_passes_around_it),

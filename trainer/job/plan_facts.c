@@ -68,8 +68,7 @@ static const Instruction *find_owner(const Instruction *instruction) {
 
 static void name_fused_layers(const LayerGraph *graph, const Program *program,
                               const Instruction *instruction, int owner, PassFacts *pass) {
-    bool only_measures = instruction->operation.kind == OPERATION_BATCHNORM_STATISTICS ||
-                         instruction->operation.kind == OPERATION_BATCHNORM_GRADIENT_SUMS;
+    bool only_measures = instruction_access(instruction, OPERAND_SUMS) == ACCESS_READ_WRITE;
     int layer = instruction->layer;
     do {
         if (layer != owner) {

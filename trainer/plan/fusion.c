@@ -197,14 +197,18 @@ void fusion_chain_operations(InstructionList *list) {
         } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_FORWARD) &&
                    instruction->direction == DIRECTION_FORWARD) {
             attach_prologue(list, index, OPERATION_BATCHNORM_APPLY);
+            attach_prologue(list, index, OPERATION_GROUPNORM_FORWARD);
             attach_prologue(list, index, OPERATION_CONCAT);
             if (!attach_bias(list, index)) {
                 attach_epilogue(list, index, OPERATION_BATCHNORM_STATISTICS);
+                attach_epilogue(list, index, OPERATION_GROUPNORM_STATISTICS);
             }
         } else if (is_free_operation(instruction, OPERATION_CONVOLUTION_INPUT_GRADIENT) &&
                    instruction->direction == DIRECTION_INPUT_GRADIENT) {
             attach_prologue(list, index, OPERATION_BATCHNORM_BACKWARD);
+            attach_prologue(list, index, OPERATION_GROUPNORM_BACKWARD);
             attach_epilogue(list, index, OPERATION_BATCHNORM_GRADIENT_SUMS);
+            attach_epilogue(list, index, OPERATION_GROUPNORM_GRADIENT_SUMS);
             attach_split(list, index);
             detach_dependent_prologue(list, index);
         }

@@ -148,6 +148,7 @@ static void emit_microbatch(Planner *planner, int microbatch) {
         emit_operation(planner, (Operation){.kind = OPERATION_ZERO},
                        (Operands){{[OPERAND_OUTPUT] = sums}});
     }
+    groupnorm_clear_sums(planner);
     if (microbatch == 0) {
         emit_delay(planner, PHASE_FORWARD);
     }

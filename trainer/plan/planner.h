@@ -50,6 +50,7 @@ typedef struct Planner {
     NumberType gradient_type;
     bool packs; /* gradients are divided and cast into BUFFER_WIRE before they are summed */
     int64_t batch_offset;
+    View group_sums; /* what no group norm has taken yet */
     View labels[LAYER_GRAPH_MAX_OUTPUTS];
     View labelled; /* per output: how many positions of the step have a label; absent if all do */
 
@@ -114,6 +115,7 @@ View batchnorm_forward(Planner *planner, int index);
 void batchnorm_backward(Planner *planner, int index);
 View concat_forward(Planner *planner, int index);
 void concat_backward(Planner *planner, int index);
+void groupnorm_clear_sums(Planner *planner); /* first in each microbatch */
 View groupnorm_forward(Planner *planner, int index);
 void groupnorm_backward(Planner *planner, int index);
 View layernorm_forward(Planner *planner, int index);

@@ -1,5 +1,7 @@
-/* Group, instance and layer norm. Their statistics stay within a sample, so each is one operation
- * in each direction, with no collective, and evaluates as it trains. */
+/* Group, instance and layer norm. Their statistics stay within a sample, so they need no
+ * collective, and evaluate as they train. Group and instance norm take their sums in operations of
+ * their own, which a convolution may absorb. */
+
 #include "trainer/plan/planner.h"
 
 static Operation describe(const Planner *planner, int index, OperationKind kind) {
@@ -8,6 +10,29 @@ static Operation describe(const Planner *planner, int index, OperationKind kind)
     return (Operation){.kind = kind,
                        .activation = planner->layers[index].activation,
                        .norm = {groups, layer->epsilon}};
+}
+
+/* The next SUMS of the microbatch, on a 16-byte boundary since they come in pairs. */
+static View take_sums(Planner *planner, const Shape *shape) {
+    View sums = planner->group_sums;
+    sums.tensor.shape = shape_vector(2 * shape->batch * shape->channels);
+    planner->group_sums.reference.offset += tensor_bytes(&sums.tensor);
+    return sums;
+}
+
+void groupnorm_clear_sums(Planner *planner) {
+    int64_t channels = 0;
+    for (int index = 0; index < planner->graph->layer_count; index++) {
+        const Layer *layer = &planner->graph->layers[index];
+        bool has_groups = layer->type == LAYER_GROUPNORM || layer->type == LAYER_INSTANCENORM;
+        channels += has_groups ? layer->output.channels : 0;
+    }
+    if (channels > 0) {
+        int64_t count = (planner->settings->training ? 4 : 2) * channels * planner->settings->batch;
+        planner->group_sums = view_create(planner, shape_vector(count), NUMBER_FP64);
+        emit_operation(planner, (Operation){.kind = OPERATION_ZERO},
+                       (Operands){{[OPERAND_OUTPUT] = planner->group_sums}});
+    }
 }
 
 static Operands list_shared_operands(Planner *planner, int index) {
@@ -30,6 +55,13 @@ static View emit_forward(Planner *planner, int index, OperationKind kind, int64_
     state->moments = view_create(planner, shape_vector(2 * moments), NUMBER_FP32);
     Operands operands = list_shared_operands(planner, index);
     operands.views[OPERAND_INPUT] = state->input;
+    if (kind == OPERATION_GROUPNORM_FORWARD) {
+        View sums = operands.views[OPERAND_SUMS] = take_sums(planner, &state->input.tensor.shape);
+        Operation statistics = describe(planner, index, OPERATION_GROUPNORM_STATISTICS);
+        statistics.activation = (Activation){0};
+        emit_operation(planner, statistics,
+                       (Operands){{[OPERAND_INPUT] = state->input, [OPERAND_SUMS] = sums}});
+    }
     operands.views[OPERAND_OUTPUT] = view_like_input(planner, index);
     emit_operation(planner, describe(planner, index, kind), operands);
     return operands.views[OPERAND_OUTPUT];
@@ -42,6 +74,11 @@ static View emit_backward(Planner *planner, int index, OperationKind kind, View 
     View *views = operands.views;
     views[OPERAND_INPUT] = gradient;
     views[OPERAND_SAVED] = planner->layers[index].input;
+    if (kind == OPERATION_GROUPNORM_BACKWARD) {
+        views[OPERAND_SUMS] = take_sums(planner, &gradient.tensor.shape);
+        emit_operation(planner, describe(planner, index, OPERATION_GROUPNORM_GRADIENT_SUMS),
+                       operands);
+    }
     views[OPERAND_WEIGHT_GRADIENT] = gradient_view_weight(planner, index);
     views[OPERAND_BIAS_GRADIENT] = gradient_view_bias(planner, index);
     views[OPERAND_SECOND_OUTPUT] = addend_share;

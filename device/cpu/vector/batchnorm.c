@@ -302,7 +302,6 @@ static void normalize_sample(const Job *job) {
     int64_t channels = job_operand(job, OPERAND_INPUT)->shape.channels;
     const double *means = find_group_sums(job);
     float *moments = job_operand(job, OPERAND_MOMENTS)->data;
-    run_statistics(job);
     average_groups(job, &(Tensor){0});
     for (int64_t c = 0; c < channels; c++) {
         double variance = means[channels + c] - means[c] * means[c];
@@ -336,15 +335,13 @@ static void propagate_sample(const Job *job) {
     int64_t channels = job_operand(job, OPERAND_INPUT)->shape.channels;
     double *sums = find_group_sums(job);
     const float *moments = job_operand(job, OPERAND_MOMENTS)->data;
-    Operation summing = *job->operation;
-    summing.operands[OPERAND_OUTPUT] = (Tensor){0};
-    run_gradient_sums(&(Job){&summing, job->threads, job->workspace});
     for (int64_t i = 0; i < 2 * channels; i++) {
         sums[2 * channels + i] += sums[i];
     }
     average_groups(job, job_operand(job, OPERAND_WEIGHT));
     for (int64_t c = 0; c < channels; c++) {
         double inverse = moments[channels + c];
+        set_normalization(job, c, (Moments){moments[c], inverse});
         VARIANT(channels_table)(job, TABLE_OFFSET)[c] = (float)(sums[c] * inverse);
         VARIANT(channels_table)
         (job, TABLE_SLOPE)[c] = (float)(sums[channels + c] * inverse * inverse);
@@ -353,17 +350,22 @@ static void propagate_sample(const Job *job) {
 }
 
 static void run_groupnorm(const Job *job) {
+    static void (*const steps[])(const Job *) = {run_statistics, normalize_sample,
+                                                 run_gradient_sums, propagate_sample};
     const Shape *shape = &job_operand(job, OPERAND_INPUT)->shape;
     int64_t count = 2 * shape->channels;
     double *sums = find_group_sums(job);
     memset(sums + count, 0, (size_t)count * sizeof *sums);
     for (int64_t sample = 0; sample < shape->batch; sample++) {
         Operation one = VARIANT(channels_take_sample)(job->operation, sample);
-        one.operands[OPERAND_MOMENTS].data =
-            element_address(job_operand(job, OPERAND_MOMENTS), sample * count);
-        one.operands[OPERAND_SUMS] = tensor_vector(NUMBER_FP64, count, sums);
-        memset(sums, 0, (size_t)count * sizeof *sums);
-        (one.kind == OPERATION_GROUPNORM_FORWARD ? normalize_sample : propagate_sample)(
+        double *own = (double *)job_data(job, OPERAND_SUMS) + sample * count;
+        one.operands[OPERAND_SUMS].data = own;
+        if (operation_has(&one, OPERAND_MOMENTS)) {
+            one.operands[OPERAND_MOMENTS].data =
+                element_address(job_operand(job, OPERAND_MOMENTS), sample * count);
+        }
+        memcpy(sums, own, (size_t)count * sizeof *sums);
+        steps[one.kind - OPERATION_GROUPNORM_STATISTICS](
             &(Job){&one, job->threads, job->workspace});
     }
     job_store_vector(job, OPERAND_BIAS_GRADIENT, sums + count, 1);

@@ -7,7 +7,7 @@
 
 #include "device/cuda/conv3d/conv3d.cuh"
 #include "device/cuda/kernels/activation.cuh"
-#include "device/cuda/kernels/batchnorm.cuh"
+#include "device/cuda/kernels/groupnorm.cuh"
 
 enum EndKind { END_NONE, END_NORM, END_PARTS, END_POINTWISE };
 
@@ -29,7 +29,7 @@ struct Parts {
 struct Conv3dEnd {
     EndKind kind;
     Activation activation;
-    NormChannels norm;
+    EitherNorm norm;
     const uint16_t *companion; /* the addend, or SAVED */
     uint8_t *mask;
     void *output;
@@ -42,8 +42,7 @@ struct Conv3dArguments {
     const uint16_t *filter;
     bool accumulate;
     Conv3dEnd prologue;
-    NormGradientChannels gradient_norm; /* the prologue's */
-    void *second_output;                /* likewise */
+    void *second_output; /* the prologue's */
     Conv3dEnd epilogue;
     double *sums; /* the epilogue's */
 };
@@ -155,17 +154,16 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
         if (job.prologue.kind != END_NORM || channel >= job.plan.source_channels) {
             return;
         }
-        bool publishes = blockIdx.x == 0 && run.opens_sample && run.sample == 0;
+        bool opens = blockIdx.x == 0 && run.opens_sample;
         if constexpr (BACKWARD) {
-            NormGradientCoefficients own =
-                norm_gradient_coefficients(job.gradient_norm, channel, publishes);
-            put_fields(fields + channel, pitch,
-                       norm_recall_coefficients(job.prologue.norm, channel));
+            BackwardCoefficients own =
+                job.prologue.norm.settle_backward(run.sample, channel, opens);
+            put_fields(fields + channel, pitch, own);
             fields[FIELD_SLOPE * pitch + channel] = own.slope;
-            fields[FIELD_OFFSET * pitch + channel] = own.shift;
+            fields[FIELD_OFFSET * pitch + channel] = own.offset;
         } else {
             put_fields(fields + channel, pitch,
-                       norm_coefficients(job.prologue.norm, channel, publishes));
+                       job.prologue.norm.settle(run.sample, channel, opens));
         }
     }
 
@@ -307,10 +305,9 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
             return;
         }
         if (BACKWARD && end.kind == END_NORM) {
-            put_fields(fields + warpgroup_thread(), RESULT_WIDTH,
-                       norm_recall_coefficients(end.norm, own));
+            put_fields(fields + warpgroup_thread(), RESULT_WIDTH, end.norm.recall(run.sample, own));
         } else if (end.kind == END_POINTWISE) {
-            fields[warpgroup_thread()] = end.norm.bias.load_or(own, 0);
+            fields[warpgroup_thread()] = end.norm.forward.bias.load_or(own, 0);
         }
     }
 
@@ -440,9 +437,10 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
         for (int warp = 0; warp < WARPS; warp++) {
             total += table[warp * 2 * RESULT_WIDTH + thread];
         }
-        own += thread / RESULT_WIDTH * job.plan.result_channels;
+        own = job.epilogue.norm.pair_index(run.sample, thread / RESULT_WIDTH, own);
         bool is_scaled = BACKWARD && thread >= RESULT_WIDTH;
-        atomicAdd(&job.sums[own], is_scaled ? total * job.epilogue.norm.moments[own] : total);
+        atomicAdd(&job.sums[own],
+                  is_scaled ? total * job.epilogue.norm.forward.moments[own] : total);
     }
 };
 

@@ -158,7 +158,7 @@ Conv3dEnd describe_end(const Operation *end, bool backward) {
     }
     return {end->kind == OPERATION_POINTWISE ? END_POINTWISE : END_NORM,
             end->activation,
-            norm_channels_make(end),
+            either_norm_make(end),
             operand_data<uint16_t>(end, backward ? OPERAND_SAVED : OPERAND_SECOND_INPUT),
             operand_data<uint8_t>(end, OPERAND_MASK),
             operand_data(end, OPERAND_OUTPUT)};
@@ -191,7 +191,7 @@ cudaError_t conv3d_fused_launch(const LaunchContext *context, const Task *task,
     job.accumulate = operation->accumulate;
     if (prologue != nullptr) {
         job.prologue = describe_end(prologue, backward);
-        job.gradient_norm = norm_gradient_channels_make(prologue);
+
         job.second_output = operand_data(prologue, OPERAND_SECOND_OUTPUT);
     }
     if (epilogue != nullptr) {

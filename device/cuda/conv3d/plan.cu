@@ -111,11 +111,16 @@ bool offers_parts(const Operation *end, OperationKind kind) {
            operation_copy_part(end, 0).copy.channels % WIDE == 0;
 }
 
+bool offers_groupnorm(const Operation *end) {
+    return end != nullptr && operation_is_groupnorm(end->kind);
+}
+
 bool takes_prologue(const Task *task) {
     if (offers_parts(task->prologue, OPERATION_CONCAT)) {
         return true;
     }
-    return offers_norm_prologue(task, true) && can_fuse(task->prologue);
+    return (offers_groupnorm(task->prologue) || offers_norm_prologue(task, true)) &&
+           can_fuse(task->prologue);
 }
 
 bool takes_epilogue(const LaunchContext *context, const Task *task) {
@@ -124,7 +129,8 @@ bool takes_epilogue(const LaunchContext *context, const Task *task) {
     }
     return task->epilogue != nullptr && can_fuse(task->epilogue) &&
            (task->epilogue->kind == OPERATION_POINTWISE ||
-            offers_norm_epilogue(context, task, true));
+            offers_norm_epilogue(context, task, true) ||
+            (offers_groupnorm(task->epilogue) && !context->deterministic));
 }
 
 bool make_plan(const LaunchContext *context, const Task *task, int index, FamilyPlan *family_plan) {

@@ -183,34 +183,24 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_coefficients(Coeffici
 
 } // namespace
 
-Tiling statistics_tiling(const LaunchContext *context, const Operation *operation) {
-    return operation->kind == OPERATION_GROUPNORM_FORWARD
-               ? tiling_plan(context, &operation->operands[OPERAND_INPUT], TILING_SUMMING,
-                             STATISTICS_BLOCKS, true)
-               : folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS);
-}
-
-cudaError_t statistics_launch(const LaunchContext *context, const Tensor *input,
-                              const Tiling &tiling, const GridSums &sums) {
-    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows;
-    StatisticsArguments job = {tiling, input->data, sums, tiling.rows / round_rows,
-                               tiling.rows % round_rows};
-    return with_pack(input->type, tiling.width, [&](auto pack) {
-        return launch_kernel(context, batchnorm_statistics<decltype(pack)>, tiling.grid(), job);
-    });
-}
-
 size_t batchnorm_statistics_workspace_bytes(const LaunchContext *context,
                                             const Operation *operation) {
-    GridSums sums = folded_sums(context, operation, statistics_tiling(context, operation));
+    GridSums sums = folded_sums(
+        context, operation, folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS));
     return grid_sums_workspace_bytes(context->deterministic, sums.rows, sums.columns);
 }
 
 cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
-    Tiling tiling = statistics_tiling(context, operation);
+    Tiling tiling = folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS);
     GridSums sums = folded_sums(context, operation, tiling);
-    return grid_sums_finish(context, sums, statistics_launch(context, input, tiling, sums));
+    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows;
+    StatisticsArguments job = {tiling, input->data, sums, tiling.rows / round_rows,
+                               tiling.rows % round_rows};
+    cudaError_t launched = with_pack(input->type, tiling.width, [&](auto pack) {
+        return launch_kernel(context, batchnorm_statistics<decltype(pack)>, tiling.grid(), job);
+    });
+    return grid_sums_finish(context, sums, launched);
 }
 
 cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation *operation) {

@@ -21,7 +21,7 @@ Launcher batchnorm_statistics_launch, batchnorm_apply_launch;
 Launcher batchnorm_gradient_sums_launch, batchnorm_backward_launch;
 Launcher batchnorm_coefficients_launch, batchnorm_gradient_coefficients_launch;
 Launcher norm_apply_launch, norm_gradient_sums_launch, norm_backward_launch;
-Launcher groupnorm_forward_launch, groupnorm_backward_launch;
+
 Launcher layernorm_forward_launch, layernorm_backward_launch;
 Launcher multiply_launch, multiply_backward_launch;
 Launcher pool_window_forward_launch, pool_window_backward_launch;
@@ -34,15 +34,8 @@ Launcher finish_launch, stamp_launch, delay_launch, poison_launch;
 
 WorkspaceSizer pointwise_backward_workspace_bytes, norm_gradient_sums_workspace_bytes;
 WorkspaceSizer batchnorm_statistics_workspace_bytes, batchnorm_gradient_sums_workspace_bytes;
-WorkspaceSizer groupnorm_workspace_bytes, layernorm_backward_workspace_bytes;
+WorkspaceSizer layernorm_backward_workspace_bytes;
 WorkspaceSizer multiply_backward_workspace_bytes, pool_adaptive_workspace_bytes;
 WorkspaceSizer loss_workspace_bytes, check_workspace_bytes, update_workspace_bytes;
-
-/* The sums of x and x^2 over INPUT, which group norm takes as batch norm does. */
-struct Tiling;
-struct GridSums;
-Tiling statistics_tiling(const LaunchContext *context, const Operation *operation);
-cudaError_t statistics_launch(const LaunchContext *context, const Tensor *input,
-                              const Tiling &tiling, const GridSums &sums);
 
 #endif

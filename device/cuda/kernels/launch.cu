@@ -18,6 +18,7 @@ Family family_find(const Operation *operation) {
     case OPERATION_POINTWISE_BACKWARD:
         return {pointwise_backward_launch, pointwise_backward_workspace_bytes};
     case OPERATION_BATCHNORM_STATISTICS:
+    case OPERATION_GROUPNORM_STATISTICS:
         return {batchnorm_statistics_launch, batchnorm_statistics_workspace_bytes};
     case OPERATION_BATCHNORM_APPLY:
         return {is_plain ? batchnorm_apply_launch : norm_apply_launch};
@@ -32,9 +33,11 @@ Family family_find(const Operation *operation) {
     case OPERATION_BATCHNORM_GRADIENT_COEFFICIENTS:
         return {batchnorm_gradient_coefficients_launch};
     case OPERATION_GROUPNORM_FORWARD:
-        return {groupnorm_forward_launch, groupnorm_workspace_bytes};
+        return {norm_apply_launch};
+    case OPERATION_GROUPNORM_GRADIENT_SUMS:
+        return {norm_gradient_sums_launch, norm_gradient_sums_workspace_bytes};
     case OPERATION_GROUPNORM_BACKWARD:
-        return {groupnorm_backward_launch, groupnorm_workspace_bytes};
+        return {norm_backward_launch};
     case OPERATION_LAYERNORM_FORWARD:
         return {layernorm_forward_launch};
     case OPERATION_LAYERNORM_BACKWARD:

@@ -38,8 +38,14 @@ static Status fill_operand(const StreamContext *stream_context, const Operation 
         high = 256;
     } else if (role == OPERAND_SUMS && link == LINK_PROLOGUE) {
         /* Gradient sums are also stored, perhaps in FP16. */
-        double most = operation->kind == OPERATION_BATCHNORM_APPLY ? INFINITY : 1e4;
-        low = 0.2F * (float)fmin(operation->batchnorm.count, most);
+        double most = operation_has(operation, OPERAND_SAVED) ? 1e4 : INFINITY;
+        double count = operation_is_groupnorm(operation->kind)
+                           ? (double)shape_positions(&operation->operands[OPERAND_INPUT].shape)
+                           : operation->batchnorm.count;
+        double samples = operation_is_groupnorm(operation->kind)
+                             ? (double)operation->operands[OPERAND_INPUT].shape.batch
+                             : 1;
+        low = 0.2F * (float)fmin(count, most / samples);
         high = 2 * low;
     } else if (tensor->type > NUMBER_BF16) {
         return fill_bytes(stream_context, tensor, 0);

@@ -39,6 +39,7 @@ Activation cases_activation(unsigned with);
 
 /* These add an operation that reads `input`, and return its OUTPUT. */
 Tensor cases_add_pointwise(Case *test, Tensor input, unsigned with);
+Tensor cases_add_sample_norm(Case *test, OperationKind kind, Tensor input, unsigned with);
 Tensor cases_add_batchnorm(Case *test, OperationKind kind, Tensor input, unsigned with);
 
 /* The same for two unequal parts, of whole packs where the channels allow. */
@@ -46,7 +47,8 @@ Tensor cases_add_concat(Case *test, Shape whole);
 void cases_add_split(Case *test, Tensor whole);
 
 /* The builder of convolutions and linear layers, with the neighbours that `with` asks for.
- * WITH_SKIP stands for a CONCAT before, or a SPLIT after. */
+ * WITH_SKIP stands for a CONCAT before, or a SPLIT after; WITH_NORM for group norm in place of
+ * batch norm. */
 void cases_build_convolution(Case *test, OperationKind kind, const void *specification,
                              unsigned with);
 

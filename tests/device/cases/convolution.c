@@ -114,6 +114,14 @@ static Tensor add_convolution(Case *test, OperationKind kind, const Convolution 
     return operands[OPERAND_OUTPUT];
 }
 
+static Tensor add_norm(Case *test, OperationKind kind, Tensor input, unsigned with) {
+    return with & WITH_NORM
+               ? cases_add_sample_norm(
+                     test, kind - OPERATION_BATCHNORM_STATISTICS + OPERATION_GROUPNORM_STATISTICS,
+                     input, with)
+               : cases_add_batchnorm(test, kind, input, with);
+}
+
 void cases_build_convolution(Case *test, OperationKind kind, const void *specification,
                              unsigned with) {
     const Convolution *convolution = specification;
@@ -125,14 +133,13 @@ void cases_build_convolution(Case *test, OperationKind kind, const void *specifi
                                : case_activation(test, forward ? convolution->input : result);
     test->chained = true;
     if (with & WITH_PROLOGUE) {
-        link = cases_add_batchnorm(
-            test, forward ? OPERATION_BATCHNORM_APPLY : OPERATION_BATCHNORM_BACKWARD, link, with);
+        link = add_norm(test, forward ? OPERATION_BATCHNORM_APPLY : OPERATION_BATCHNORM_BACKWARD,
+                        link, with);
     }
     link = add_convolution(test, kind, convolution, link, with);
     if (with & WITH_EPILOGUE) {
-        cases_add_batchnorm(
-            test, forward ? OPERATION_BATCHNORM_STATISTICS : OPERATION_BATCHNORM_GRADIENT_SUMS,
-            link, with);
+        add_norm(test, forward ? OPERATION_BATCHNORM_STATISTICS : OPERATION_BATCHNORM_GRADIENT_SUMS,
+                 link, with);
     } else if (with & WITH_IN_PLACE) {
         cases_add_pointwise(test, link, with);
     } else if (!forward && (with & WITH_SKIP)) {
