@@ -12,6 +12,8 @@ constexpr int MAX_SLICES = 4; /* each slice repeats the prologue */
 constexpr int MAX_STREAMED_SLICES = 2;
 constexpr int MIN_STREAMED_CHANNELS = 512;
 constexpr int MAX_STREAMED_CHANNELS = 2048;
+constexpr int MAX_HOPPER_SLICES = 16;
+constexpr int MAX_HOPPER_CHANNELS = 4096;
 constexpr uint32_t MIN_STAGES = 2;
 constexpr uint32_t PACK_BYTES = sizeof(uint4);
 
@@ -19,15 +21,24 @@ struct Variant {
     bool prologue;
     bool epilogue;
     uint32_t stages; /* or as many as fit */
-    bool streams_filter;
+    Conv1x1Mainloop mainloop;
+    int slice_channels = STREAMED_SLICE_CHANNELS; /* at most */
+    uint32_t stages_to_keep = 0; /* it keeps the filter if these still fit beside it; 0: never */
+    bool fetches_early = false;
 };
 
-constexpr Variant VARIANTS[] = {{true, true, 4, false},
-                                {true, true, 3, false},
-                                {true, true, CONV1X1_MAX_STAGES, false},
-                                {false, true, CONV1X1_MAX_STAGES, false},
-                                {true, false, 4, false},
-                                {true, true, 4, true}};
+constexpr Variant VARIANTS[] = {{true, true, 4, MAINLOOP_RESIDENT},
+                                {true, true, 3, MAINLOOP_RESIDENT},
+                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
+                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
+                                {true, false, 4, MAINLOOP_RESIDENT},
+                                {true, true, 4, MAINLOOP_STREAMED},
+                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0, true},
+                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0},
+                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 2},
+                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 3},
+                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
+                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3}};
 
 bool is_forward(const Operation *operation) {
     return operation->kind == OPERATION_CONVOLUTION_FORWARD;
@@ -44,17 +55,26 @@ bool operation_suits(const LaunchContext *context, const Operation *operation) {
     return suits;
 }
 
+bool choose_slices(const Operation *operation, const Variant &variant, Conv1x1Plan *plan) {
+    int64_t source_channels = operation->operands[OPERAND_INPUT].shape.channels;
+    int64_t result_channels = operation->operands[OPERAND_OUTPUT].shape.channels;
+    bool is_whole = result_channels % variant.slice_channels == 0;
+    plan->slice_channels = is_whole ? variant.slice_channels : STREAMED_SLICE_CHANNELS / 2;
+    plan->slices = (int)(result_channels / plan->slice_channels);
+    if (source_channels % STREAMED_CHUNK_CHANNELS != 0 ||
+        result_channels % plan->slice_channels != 0) {
+        return false;
+    }
+    if (plan->mainloop == MAINLOOP_HOPPER) {
+        return plan->slices <= MAX_HOPPER_SLICES && source_channels <= MAX_HOPPER_CHANNELS;
+    }
+    return is_whole && source_channels >= MIN_STREAMED_CHANNELS &&
+           source_channels <= MAX_STREAMED_CHANNELS && plan->slices <= MAX_STREAMED_SLICES;
+}
+
 bool choose_form(const Operation *operation, Conv1x1Plan *plan) {
     int64_t source_channels = operation->operands[OPERAND_INPUT].shape.channels;
     int64_t result_channels = operation->operands[OPERAND_OUTPUT].shape.channels;
-    if (plan->streams_filter) {
-        plan->slices = (int)(result_channels / STREAMED_SLICE_CHANNELS);
-        return source_channels >= MIN_STREAMED_CHANNELS &&
-               source_channels <= MAX_STREAMED_CHANNELS &&
-               source_channels % STREAMED_CHUNK_CHANNELS == 0 &&
-               result_channels % STREAMED_SLICE_CHANNELS == 0 &&
-               plan->slices <= MAX_STREAMED_SLICES;
-    }
     for (plan->form = 0; plan->form < CONV1X1_FORM_COUNT; plan->form++) {
         const Conv1x1Form &form = CONV1X1_FORMS[plan->form];
         for (plan->slices = 1; plan->slices <= MAX_SLICES; plan->slices *= 2) {
@@ -118,40 +138,67 @@ bool lay_out_resident(const LaunchContext *context, const Task &task, uint32_t w
     return fits;
 }
 
-/* A stage holds either a chunk with its filter or a subtile, which has as many packs. */
-bool lay_out_streamed(const LaunchContext *context, const Task &task, uint32_t wanted_stages,
-                      Conv1x1Plan *plan) {
+/* A stage holds either a chunk with its filter or a subtile, which has as many packs. Everything
+ * but the coefficients starts on a multiple of 1 KiB. */
+bool lay_out_chunks(const LaunchContext *context, const Task &task, uint32_t wanted_stages,
+                    bool keeps_filter, Conv1x1Plan *plan) {
     constexpr uint32_t TILE_PACKS = STREAMED_ROWS * STREAMED_CHUNK_CHANNELS / WIDE;
-    constexpr uint32_t FILTER_PACKS = STREAMED_SLICE_CHANNELS * STREAMED_CHUNK_CHANNELS / WIDE;
+    uint32_t channels = (uint32_t)task.operation->operands[OPERAND_INPUT].shape.channels;
+    uint32_t column_packs = plan->slice_channels / WIDE;
     Conv1x1Ring *ring = &plan->ring;
     plan->tile_rows = STREAMED_ROWS;
+    ring->keeps_filter = keeps_filter;
+    ring->stage_packs = 0;
     ring->result = place_side(task.epilogue, true, TILE_PACKS, ring);
     uint32_t subtile_packs = std::exchange(ring->stage_packs, 0);
     ring->source = place_side(task.prologue, true, TILE_PACKS, ring);
     ring->filter = ring->stage_packs;
-    ring->stage_packs = std::max(subtile_packs, ring->filter + FILTER_PACKS);
-    uint32_t coefficient_packs = (uint32_t)task.operation->operands[OPERAND_INPUT].shape.channels;
-    return fit_ring(context, wanted_stages, coefficient_packs, 0, plan);
+    uint32_t streamed_packs = keeps_filter ? 0 : STREAMED_CHUNK_CHANNELS * column_packs;
+    uint32_t kept_packs = keeps_filter ? channels * column_packs : 0;
+    ring->stage_packs = std::max(subtile_packs, ring->filter + streamed_packs);
+    uint32_t coefficient_packs = task.prologue != nullptr ? channels : 0;
+    bool fits = fit_ring(context, wanted_stages, kept_packs + coefficient_packs, 0, plan);
+    ring->filter = keeps_filter ? ring->stages * ring->stage_packs : ring->filter;
+    ring->coefficients = ring->stages * ring->stage_packs + kept_packs;
+    return fits;
+}
+
+bool lay_out(const LaunchContext *context, const Task &task, const Variant &variant,
+             Conv1x1Plan *plan) {
+    if (plan->mainloop == MAINLOOP_RESIDENT) {
+        return choose_form(task.operation, plan) &&
+               lay_out_resident(context, task, variant.stages, plan);
+    }
+    if (!choose_slices(task.operation, variant, plan)) {
+        return false;
+    }
+    plan->ring.fetches_early = variant.fetches_early && task.prologue != nullptr;
+    bool keeps = variant.stages_to_keep > 0 &&
+                 lay_out_chunks(context, task, variant.stages, true, plan) &&
+                 plan->ring.stages >= variant.stages_to_keep;
+    return keeps || lay_out_chunks(context, task, variant.stages, false, plan);
 }
 
 bool make_plan(const LaunchContext *context, const Task *task, int index, FamilyPlan *family_plan) {
-    const Variant &variant = VARIANTS[index];
+    static const char *const names[] = {"resident", "streamed", "hopper"};
+    /* On other cards Hopper's variants repeat the first, so that each can still be forced. */
+    bool is_foreign =
+        VARIANTS[index].mainloop == MAINLOOP_HOPPER && context->compute_capability != 90;
+    const Variant &variant = VARIANTS[is_foreign ? 0 : index];
     Conv1x1Plan *plan = family_tiling<Conv1x1Plan>(family_plan);
-    plan->streams_filter = variant.streams_filter;
-    if (!operation_suits(context, task->operation) || !choose_form(task->operation, plan)) {
-        return false;
-    }
+    plan->mainloop = variant.mainloop;
     KernelInfo *info = &family_plan->info;
     info->tensor_cores = true;
     info->took_prologue = variant.prologue && offers_norm_prologue(task, false, true);
     info->took_epilogue = variant.epilogue && offers_norm_epilogue(context, task);
     Task taken = {info->took_prologue ? task->prologue : nullptr, task->operation,
                   info->took_epilogue ? task->epilogue : nullptr, task->stream};
-    auto lay_out = plan->streams_filter ? lay_out_streamed : lay_out_resident;
-    bool fits = lay_out(context, taken, variant.stages, plan);
-    TEXT_SET(info->engine, "%s, %u stages", plan->streams_filter ? "streamed" : "resident",
-             plan->ring.stages);
-    return fits;
+    if (!operation_suits(context, task->operation) || !lay_out(context, taken, variant, plan)) {
+        return false;
+    }
+    TEXT_SET(info->engine, "%s, %d slices, %u stages%s", names[plan->mainloop], plan->slices,
+             plan->ring.stages, plan->ring.keeps_filter ? ", kept" : "");
+    return true;
 }
 
 cudaError_t launch(const LaunchContext *context, const Task *task, const FamilyPlan *plan) {

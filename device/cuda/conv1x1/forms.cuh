@@ -19,14 +19,21 @@ struct Conv1x1Ring {
     uint32_t stage_packs;
     Conv1x1Places source;
     Conv1x1Places result;
-    uint32_t filter; /* if streamed */
+    /* Of the main loops that go by chunks. */
+    uint32_t filter;       /* in a stage, or with `keeps_filter` after the ring */
+    uint32_t coefficients; /* after all else */
+    bool keeps_filter;
+    bool fetches_early;
 };
 
+enum Conv1x1Mainloop { MAINLOOP_RESIDENT, MAINLOOP_STREAMED, MAINLOOP_HOPPER };
+
 struct Conv1x1Plan {
-    bool streams_filter;
-    int form; /* otherwise, in CONV1X1_FORMS */
+    Conv1x1Mainloop mainloop;
+    int form;           /* if resident, in CONV1X1_FORMS */
+    int slice_channels; /* otherwise */
     int tile_rows;
-    int slices; /* blocks that share a tile's result channels; a power of two */
+    int slices; /* blocks that share a tile's result channels; if resident, a power of two */
     int shared_bytes;
     Conv1x1Ring ring;
 };

@@ -33,6 +33,7 @@ template <typename Operands> struct GemmArguments {
     Conv1x1Ring ring;
     uint32_t rows;
     uint32_t source_channels;
+    Divisor slices;
     bool has_prologue;
     bool masks_result;
     bool filter_is_settled;
@@ -182,15 +183,20 @@ template <typename Direction, int ROWS, typename Source, typename Result> struct
 
 /* A Mainloop has `ends`, open() and run(). */
 template <typename Mainloop, typename Operands>
+DEVICE_INLINE void persistent_run(const GemmArguments<Operands> &job) {
+    Mainloop mainloop = {typename Mainloop::Ends{job, {}, {}}};
+    mainloop.open(job);
+    mainloop.run(job);
+    if (job.sums != nullptr) {
+        mainloop.ends.close();
+    }
+}
+
+template <typename Mainloop, typename Operands>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     conv1x1_persistent(const GemmArguments<Operands> job) {
     if (has_ampere_instructions()) {
-        Mainloop mainloop = {{job, {}, {}}};
-        mainloop.open(job);
-        mainloop.run(job);
-        if (job.sums != nullptr) {
-            mainloop.ends.close();
-        }
+        persistent_run<Mainloop>(job);
     }
 }
 
@@ -211,6 +217,7 @@ GemmArguments<Operands> arguments_make(const Task &task, const Conv1x1Plan &plan
     job.ring = plan.ring;
     job.rows = (uint32_t)(source->batch * shape_positions(source));
     job.source_channels = (uint32_t)source->channels;
+    job.slices = divisor_make(plan.slices);
     job.filter_is_settled = operation->convolution.weight_is_settled;
     /* In both directions over bottleneck blocks, a 1x1 convolution that narrows reads what one that
      * widens has just written, so it starts at the end that the cache still holds. Timing either of
@@ -219,14 +226,13 @@ GemmArguments<Operands> arguments_make(const Task &task, const Conv1x1Plan &plan
     return job;
 }
 
-template <typename Mainloop, typename Operands>
-cudaError_t persistent_launch(const LaunchContext *context, const Conv1x1Plan &plan,
-                              const GemmArguments<Operands> &job) {
+template <typename Operands>
+cudaError_t persistent_launch(const LaunchContext *context, void (*kernel)(GemmArguments<Operands>),
+                              const Conv1x1Plan &plan, const GemmArguments<Operands> &job) {
     uint32_t tiles = divide_up(job.rows, plan.tile_rows);
     uint32_t teams = std::max(context->multiprocessors / plan.slices, 1);
-    return launch_with_shared(context, conv1x1_persistent<Mainloop, Operands>,
-                              dim3(plan.slices, std::min(tiles, teams)), job, BLOCK_THREADS,
-                              plan.shared_bytes);
+    return launch_with_shared(context, kernel, dim3(plan.slices, std::min(tiles, teams)), job,
+                              BLOCK_THREADS, plan.shared_bytes);
 }
 
 #endif

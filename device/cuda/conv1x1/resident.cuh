@@ -106,9 +106,9 @@ cudaError_t resident_launch(const LaunchContext *context, const Conv1x1Plan &pla
     }
     constexpr Conv1x1Form FORM = CONV1X1_FORMS[INDEX];
     constexpr int ROWS = Direction::TRANSPOSED ? FORM.backward_rows : FORM.forward_rows;
-    return persistent_launch<
-        ResidentMainloop<Direction, ROWS, FORM.source_channels, FORM.slice_channels>>(context, plan,
-                                                                                      job);
+    using Mainloop = ResidentMainloop<Direction, ROWS, FORM.source_channels, FORM.slice_channels>;
+    return persistent_launch(context, conv1x1_persistent<Mainloop, typename Direction::Operands>,
+                             plan, job);
 }
 
 #endif

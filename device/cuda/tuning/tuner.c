@@ -21,7 +21,7 @@ static const Provider *const PROVIDERS[] = {
 
 /* Raise it when a provider's variants or values change their meaning, or when a choice must pass a
  * new check. */
-enum { CHOICES_VERSION = 5 };
+enum { CHOICES_VERSION = 6 };
 
 static const Choice UNFUSED = {.provider = "unfused"};
 

@@ -34,7 +34,7 @@ static const Usage usages[] = {
 
 static const Widths widths[] = {{256, 64},   {64, 256},   {64, 64},   {256, 128}, {128, 256},
                                 {512, 128},  {128, 512},  {512, 256}, {256, 512}, {64, 128},
-                                {256, 1024}, {1024, 256}, {576, 512}};
+                                {256, 1024}, {1024, 256}, {576, 512}, {192, 384}};
 
 /* The extreme usage adds to an output whose mean is thousands of deviations. Its filter is zero, so
  * that no rounding of the output stands between the reference's variance and the device's. */
@@ -74,6 +74,9 @@ static void run_fullest_usage(Suite *suite, const Usage *usage) {
         run_widths(suite, usage, &widths[i], (Shape){13, 0, {1, 55, 57}},
                    COVER_FP16 | COVER_TUNED | COVER_SLOW);
     }
+    /* The same where five or ten blocks share a tall tile. */
+    run_widths(suite, usage, &(Widths){128, 1280}, (Shape){1, 0, {1, 59, 59}},
+               COVER_FP16 | COVER_SLOW);
 }
 
 void cases_run_conv1x1(Suite *suite) {
