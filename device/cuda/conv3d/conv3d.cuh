@@ -4,21 +4,25 @@
  *
  * A worker takes a `run`: a tile of rows and columns in one sample, through a range of planes. The
  * planes pass through a ring of stages in shared memory. Eight neighbouring positions of one pack
- * of channels are one 8x8 matrix there, so a tap is only another start address. */
+ * of channels are one 8x8 matrix there, so a tap is only another start address.
+ *
+ * A `flat` filter is 3x3. An image is then a volume whose planes are its rows, one row high. A
+ * `narrow` source, such as a network's input, has too few channels for a pack. */
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV3D_CONV3D_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV3D_CONV3D_CUH
 
-#include "device/cuda/conv3d/warpgroup.cuh"
+#include "device/cuda/conv3d/products.cuh"
 
 constexpr int TAPS = 3; /* along each axis */
 constexpr int FILTER_TAPS = TAPS * TAPS * TAPS;
 constexpr int STEP_CHANNELS = 16; /* that one instruction sums over */
 
+constexpr int NARROW_CHANNELS = 4; /* at most */
+
 /* Forward and input gradient: each warpgroup is a worker. */
 constexpr int FUSED_WARPGROUPS = 4;
-constexpr int FUSED_TILE = 8;
+constexpr int FUSED_TILE = 8; /* rows and columns; flat, all in one row */
 constexpr int FUSED_EXTENT = FUSED_TILE + TAPS - 1;
-constexpr int FUSED_POSITIONS = FUSED_EXTENT * FUSED_EXTENT;
 constexpr int FUSED_MOST_STAGES = 4;
 
 /* Those of the prologue and the epilogue. A call to any other would serialize the products. */
@@ -40,7 +44,7 @@ __host__ __device__ constexpr int weight_threads(int result_width) {
 
 /* On a multiprocessor, as the registers allow. */
 __host__ __device__ constexpr int weight_blocks(int source_width, int result_width) {
-    return source_width == 16 && result_width == 16 ? 2 : 1;
+    return source_width <= 16 && result_width == 16 ? 2 : 1;
 }
 
 /* The least pitch with which eight threads that store neighbouring packs of global memory reach all
@@ -72,14 +76,22 @@ struct Conv3dPlan {
     uint32_t slices; /* of the channels: the grid's x */
     uint32_t blocks; /* its y */
 
+    uint32_t tile_rows;
+    uint32_t tile_columns;
     Divisor column_tiles;
     Divisor row_tiles;
     Divisor ranges;
     uint32_t range_planes;
     uint32_t runs;
 
-    Divisor packs;      /* of the source */
-    uint32_t turn_rows; /* of a stage, that a warpgroup has a thread for each pack of */
+    uint32_t row_taps;     /* 1 if flat */
+    Divisor packs;         /* that are fetched for a position */
+    Divisor extent;        /* the columns of a stage */
+    uint32_t places;       /* its positions */
+    uint32_t turn_places;  /* that a warpgroup has a thread for each pack of */
+    uint32_t turn_advance; /* the tensor's positions that they span, without a wrap */
+    uint32_t half_advance; /* the same for eight positions of a tile */
+    uint32_t tensor_packs;
     uint32_t stages;
     uint32_t pack_pitch;
     uint32_t stage_packs;
@@ -96,9 +108,9 @@ struct Conv3dRun {
     int column;
     bool opens_sample;
 
-    DEVICE_INLINE Conv3dRun(const Conv3dPlan &plan, uint32_t number, int tile) {
-        column = (int)plan.column_tiles.split(number) * tile;
-        row = (int)plan.row_tiles.split(number) * tile;
+    DEVICE_INLINE Conv3dRun(const Conv3dPlan &plan, uint32_t number) {
+        column = (int)(plan.column_tiles.split(number) * plan.tile_columns);
+        row = (int)(plan.row_tiles.split(number) * plan.tile_rows);
         first_plane = (int)(plan.ranges.split(number) * plan.range_planes);
         end_plane = min(first_plane + (int)plan.range_planes, (int)plan.planes);
         sample = number;
@@ -114,6 +126,32 @@ struct Conv3dRun {
     DEVICE_INLINE uint32_t locate(const Conv3dPlan &plan, int plane, int down, int across) const {
         return ((sample * plan.planes + plane) * plan.rows + row) * plan.columns + column +
                (down * plan.columns + across);
+    }
+};
+
+/* One position of a narrow source, in registers on its way to shared memory. */
+struct NarrowPack {
+    uint32_t elements[NARROW_CHANNELS];
+
+    DEVICE_INLINE void load(const uint16_t *start, uint32_t count) {
+#pragma unroll
+        for (uint32_t i = 0; i < NARROW_CHANNELS; i++) {
+            elements[i] = i < count ? start[i] : 0;
+        }
+    }
+
+    /* Also sends for the position two planes on, if there is one. */
+    DEVICE_INLINE void load(const Conv3dPlan &plan, const uint16_t *tensor, int plane,
+                            uint32_t position, bool is_present) {
+        const uint16_t *start = tensor + position * plan.source_channels;
+        load(start, is_present ? plan.source_channels : 0);
+        if (is_present && plane + 2 < (int)plan.planes) {
+            prefetch(start + 2 * plan.plane_positions * plan.source_channels);
+        }
+    }
+
+    DEVICE_INLINE uint4 pad() const {
+        return make_uint4(elements[0] | elements[1] << 16, elements[2] | elements[3] << 16, 0, 0);
     }
 };
 

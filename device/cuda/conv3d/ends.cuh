@@ -95,7 +95,7 @@ DEVICE_INLINE uint32_t warpgroup_thread() {
 }
 
 /* A stage holds the source, then its companion, then a word of the mask for each pack. A thread
- * stays with one pack of one column, and takes a row in each of its turns. */
+ * stays with one pack of the channels, and takes a position in each of its turns. */
 template <NumberType TYPE, bool BACKWARD> struct SourceSide {
     using P = Pack<TYPE, WIDE>;
 
@@ -108,28 +108,34 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
     uint32_t turns = 0;
     uint32_t present = 0; /* no padding */
     uint32_t owned = 0;   /* nor halo */
+    uint32_t wraps = 0;   /* the next is a row further down */
+    NarrowPack narrow;
 
     DEVICE_INLINE SourceSide(const Conv3dArguments &arguments, const Conv3dRun &run, float *table)
         : job(arguments), fields(table) {
         const Conv3dPlan &plan = job.plan;
-        uint32_t place = warpgroup_thread();
+        /* In each warpgroup another warp, and so another scheduler, has the last, short turn. */
+        uint32_t place =
+            (threadIdx.x + threadIdx.x / WARPGROUP_THREADS * WARP_THREADS) % WARPGROUP_THREADS;
         uint32_t pack = plan.packs.split(place);
-        int down = (int)(place / FUSED_EXTENT) - 1;
-        int across = (int)(place % FUSED_EXTENT) - 1;
         channel = pack * WIDE;
         first_slot = pack * plan.pack_pitch + place;
-        origin = run.locate(plan, 0, down, across);
-        uint32_t bit = place < plan.turn_rows * FUSED_EXTENT ? 1 : 0;
+        origin = 0;
+        place = place < plan.turn_places ? place : plan.places;
+        int last_across = -1;
 #pragma unroll 1
-        for (; down <= FUSED_TILE; down += (int)plan.turn_rows, bit *= 2) {
+        for (uint32_t bit = 1; place < plan.places; place += plan.turn_places, bit *= 2) {
+            uint32_t row = place;
+            int across = (int)plan.extent.split(row) - 1;
+            int down = (int)(row - plan.row_taps / 2);
+            bool is_inner = (uint32_t)down < plan.tile_rows && (uint32_t)across < plan.tile_columns;
+            origin = bit == 1 ? run.locate(plan, 0, down, across) : origin;
             turns |= bit;
             present |= channel < plan.source_channels && run.holds(plan, down, across) ? bit : 0;
-            owned |= blockIdx.x == 0 && (uint32_t)(down | across) < FUSED_TILE ? bit : 0;
+            owned |= blockIdx.x == 0 && is_inner ? bit : 0;
+            wraps |= across < last_across ? bit / 2 : 0;
+            last_across = across;
         }
-    }
-
-    DEVICE_INLINE uint32_t tensor_packs() const {
-        return job.plan.packs.value * job.plan.pack_pitch;
     }
 
     /* Calls `use(slot, index, bit)` for the `wanted` turns, in a tensor with `pitch` channels. */
@@ -138,13 +144,15 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
         const Conv3dPlan &plan = job.plan;
         uint32_t slot = first_slot;
         uint32_t index = (origin + plane * plan.plane_positions) * pitch;
+        uint32_t advance = plan.turn_advance * pitch;
+        uint32_t wrapping_advance = advance + (plan.columns - plan.extent.value) * pitch;
 #pragma unroll 1
         for (uint32_t bit = 1; bit <= wanted; bit *= 2) {
             if ((wanted & bit) != 0) {
                 use(slot, index, bit);
             }
-            slot += plan.turn_rows * FUSED_EXTENT;
-            index += plan.turn_rows * plan.columns * pitch;
+            slot += plan.turn_places;
+            index += (wraps & bit) != 0 ? wrapping_advance : advance;
         }
     }
 
@@ -167,6 +175,18 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
         }
     }
 
+    /* A narrow source takes one turn. */
+    DEVICE_INLINE void load_narrow(int plane) {
+        narrow.load(job.plan, job.source.first, plane, origin + plane * job.plan.plane_positions,
+                    present != 0 && plane < (int)job.plan.planes);
+    }
+
+    DEVICE_INLINE void store_narrow(uint4 *stage) const {
+        if (turns != 0) {
+            stage[first_slot] = narrow.pad();
+        }
+    }
+
     DEVICE_INLINE void fetch(int plane, uint4 *stage) const {
         const Conv3dEnd &end = job.prologue;
         uint32_t channels = job.plan.source_channels;
@@ -182,9 +202,9 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
         if (end.companion == nullptr) {
             return;
         }
-        auto *words = reinterpret_cast<uint32_t *>(stage + 2 * tensor_packs());
+        auto *words = reinterpret_cast<uint32_t *>(stage + 2 * job.plan.tensor_packs);
         visit(copied, plane, channels, [&](uint32_t slot, uint32_t index, uint32_t) {
-            async_copy_pack(stage + tensor_packs() + slot,
+            async_copy_pack(stage + job.plan.tensor_packs + slot,
                             reinterpret_cast<const uint4 *>(end.companion + (index + channel)));
             if (BACKWARD && end.mask != nullptr) {
                 async_copy_word(words + slot,
@@ -214,7 +234,7 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
                 values.at[i] = own.normalize(i, input[i]);
             }
             if (end.companion != nullptr) {
-                pack_add<P>(stage + tensor_packs() + slot, 0, values.at);
+                pack_add<P>(stage + job.plan.tensor_packs + slot, 0, values.at);
             }
             if (end.mask != nullptr) {
                 uint32_t bits = norm_activate(values.at, end.activation.kind == ACTIVATION_RELU);
@@ -235,9 +255,9 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
     DEVICE_INLINE void normalize_backward(const Conv3dRun &run, int plane, uint4 *stage) const {
         const Conv3dEnd &end = job.prologue;
         Fields<FIELD_COUNT, WIDE> own(fields, job.plan.source_width, channel);
-        const auto *bytes = reinterpret_cast<const uint8_t *>(stage + 2 * tensor_packs());
+        const auto *bytes = reinterpret_cast<const uint8_t *>(stage + 2 * job.plan.tensor_packs);
         visit_present(run, plane, [&](uint32_t slot, uint32_t index, bool stores) {
-            P saved = pack_load<P>(stage + tensor_packs() + slot, 0);
+            P saved = pack_load<P>(stage + job.plan.tensor_packs + slot, 0);
             uint32_t bits = end.mask != nullptr ? bytes[4 * slot + index / WIDE % 4] : UINT32_MAX;
             Values<WIDE> values =
                 own.undo(end.activation, pack_load<P>(stage + slot, 0), saved, bits);
@@ -272,7 +292,7 @@ template <NumberType TYPE, bool BACKWARD> struct SourceSide {
 };
 
 /* The filter's columns are so ordered that a thread's sums are a quarter of the block's channels,
- * in a row, at one column of two rows of the tile. */
+ * in a row, at two positions that are eight apart in the tile. */
 template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
     static constexpr int WIDTH = RESULT_WIDTH / 4;
     static constexpr int PREFETCHED_PLANES = 2;
@@ -281,7 +301,7 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
     const Conv3dArguments &job;
     float *fields;
     uint32_t channel;
-    uint32_t origin; /* the thread's upper position in plane 0 */
+    uint32_t origin; /* the thread's first position in plane 0 */
     bool exists[2];
     P saved[2];
     uint32_t mask_bytes[2];
@@ -294,12 +314,16 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
         : job(arguments), fields(table) {
         const Conv3dPlan &plan = job.plan;
         const Conv3dEnd &end = job.epilogue;
-        int down = (int)(warpgroup_thread() / WARP_THREADS * 2);
-        int across = (int)(threadIdx.x % WARP_THREADS / 4);
+        uint32_t place = warpgroup_thread() / WARP_THREADS * 16 + threadIdx.x % WARP_THREADS / 4;
+        bool is_flat = plan.row_taps == 1;
+        int down = is_flat ? 0 : (int)(place / FUSED_TILE);
+        int across = (int)(is_flat ? place : place % FUSED_TILE);
         channel = blockIdx.x * RESULT_WIDTH + threadIdx.x % 4 * WIDTH;
         origin = run.locate(plan, 0, down, across);
         exists[0] = channel < plan.result_channels && run.holds(plan, down, across);
-        exists[1] = channel < plan.result_channels && run.holds(plan, down + 1, across);
+        exists[1] =
+            channel < plan.result_channels &&
+            run.holds(plan, is_flat ? down : down + 1, is_flat ? across + FUSED_TILE : across);
         uint32_t own = blockIdx.x * RESULT_WIDTH + warpgroup_thread();
         if (warpgroup_thread() >= RESULT_WIDTH || own >= plan.result_channels) {
             return;
@@ -312,7 +336,7 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
     }
 
     DEVICE_INLINE uint32_t locate(int plane, int half) const {
-        return origin + plane * job.plan.plane_positions + half * job.plan.columns;
+        return origin + plane * job.plan.plane_positions + half * job.plan.half_advance;
     }
 
     /* Sends for what accompanies the plane, before the products that finish it. */
@@ -338,10 +362,6 @@ template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH> struct ResultSide {
                 }
             }
         }
-    }
-
-    static DEVICE_INLINE void prefetch(const void *address) {
-        HOPPER_ASM("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
     }
 
     DEVICE_INLINE P run_epilogue(P pack, int half, bool is_first) {

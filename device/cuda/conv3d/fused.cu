@@ -8,7 +8,7 @@ namespace {
 
 /* Lays the filter out by step, tap in the plane, pack of the step, and column of the matrix. The
  * columns are the result's three planes, each in the order that ResultSide wants. */
-template <bool BACKWARD, int RESULT_WIDTH>
+template <bool BACKWARD, bool NARROW, int RESULT_WIDTH>
 DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
     constexpr int WIDTH = RESULT_WIDTH / 4;
     const Conv3dPlan &plan = job.plan;
@@ -16,23 +16,30 @@ DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
     uint32_t inner_channels = BACKWARD ? plan.result_channels : plan.source_channels;
     uint32_t filters = BACKWARD ? plan.source_channels : plan.result_channels;
     uint32_t first = blockIdx.x * RESULT_WIDTH;
+    uint32_t plane_taps = plan.row_taps * TAPS;
+    uint32_t taps = TAPS * plane_taps;
 #pragma unroll 4
     for (uint32_t item = threadIdx.x; item < plan.filter_packs; item += blockDim.x) {
         uint32_t inner = item % inner_packs * WIDE;
-        uint32_t tap = item / inner_packs % FILTER_TAPS;
-        uint32_t outer = item / inner_packs / FILTER_TAPS;
+        uint32_t tap = item / inner_packs % taps;
+        uint32_t outer = item / inner_packs / taps;
         uint32_t filter = BACKWARD ? outer : first + outer;
         uint32_t channel = BACKWARD ? first + inner : inner;
         uint4 pack = {};
-        if (filter < filters && channel < inner_channels) {
-            pack = *reinterpret_cast<const uint4 *>(
-                job.filter + ((filter * FILTER_TAPS + tap) * inner_channels + channel));
+        const uint16_t *start = job.filter + ((filter * taps + tap) * inner_channels + channel);
+        bool exists = filter < filters && channel < inner_channels;
+        if constexpr (NARROW) {
+            NarrowPack narrow;
+            narrow.load(start, exists ? inner_channels : 0);
+            pack = narrow.pad();
+        } else if (exists) {
+            pack = *reinterpret_cast<const uint4 *>(start);
         }
-        tap = BACKWARD ? FILTER_TAPS - 1 - tap : tap;
+        tap = BACKWARD ? taps - 1 - tap : tap;
         auto place = [&](uint32_t source, uint32_t result) {
-            uint32_t matrix = source / STEP_CHANNELS * TAPS * TAPS + tap % (TAPS * TAPS);
+            uint32_t matrix = source / STEP_CHANNELS * plane_taps + tap % plane_taps;
             uint32_t column = result % WIDTH / 2 * 8 + result / WIDTH * 2 + result % 2;
-            uint32_t plane = TAPS - 1 - tap / (TAPS * TAPS);
+            uint32_t plane = TAPS - 1 - tap / plane_taps;
             return shared_packs() +
                    (((2 * matrix + source / WIDE % 2) * TAPS + plane) * RESULT_WIDTH + column);
         };
@@ -49,24 +56,28 @@ DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
     }
 }
 
+/* A source of one pack is multiplied twice, the second time by zeros. */
 template <NumberType TYPE, int COUNT>
 DEVICE_INLINE void multiply(const Conv3dPlan &plan, const uint4 *stage, float (&matrix)[COUNT]) {
     constexpr int COLUMNS = 2 * COUNT;
-    SharedMatrix source(stage, plan.pack_pitch, FUSED_EXTENT);
+    SharedMatrix source(stage, plan.pack_pitch, plan.row_taps == 1 ? FUSED_TILE : FUSED_EXTENT);
     SharedMatrix filter(shared_packs(), COLUMNS, 8);
-    uint32_t step = 0;
+    uint32_t row = 0;
+    uint32_t step_start = 0;
+    uint32_t filter_start = 0;
 #pragma unroll 1
     do {
         warpgroup_begin(matrix);
 #pragma unroll
-        for (int tap = 0; tap < TAPS * TAPS; tap++) {
-            warpgroup_multiply<TYPE>(matrix,
-                                     source.describe(2 * step * plan.pack_pitch +
-                                                     tap / TAPS * FUSED_EXTENT + tap % TAPS),
-                                     filter.describe((step * TAPS * TAPS + tap) * 2 * COLUMNS));
+        for (int tap = 0; tap < TAPS; tap++) {
+            warpgroup_multiply<TYPE>(matrix, source.describe(step_start + row * FUSED_EXTENT + tap),
+                                     filter.describe(filter_start + tap * 2 * COLUMNS));
         }
         warpgroup_commit();
-    } while (++step < plan.source_width / STEP_CHANNELS);
+        row = row + 1 < plan.row_taps ? row + 1 : 0;
+        step_start += row == 0 ? 2 * plan.pack_pitch : 0;
+        filter_start += TAPS * 2 * COLUMNS;
+    } while (filter_start < plan.filter_packs);
     warpgroup_await(matrix);
 }
 
@@ -81,7 +92,7 @@ DEVICE_INLINE void await_oldest_stage(uint32_t stages) {
     }
 }
 
-template <NumberType TYPE, bool BACKWARD, int RESULT_WIDTH>
+template <NumberType TYPE, bool BACKWARD, bool NARROW, int RESULT_WIDTH>
 __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
     conv3d_fused(const __grid_constant__ Conv3dArguments job) {
     if (!HAS_WARPGROUPS) {
@@ -94,20 +105,24 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
         shared_uniform(shared_packs() + (plan.filter_packs + warpgroup * plan.worker_packs));
     auto *fields = reinterpret_cast<float *>(ring + plan.stages * plan.stage_packs);
     kernel_begin();
-    load_filter<BACKWARD, RESULT_WIDTH>(job);
+    load_filter<BACKWARD, NARROW, RESULT_WIDTH>(job);
     warpgroup_publish();
     __syncthreads();
 
     for (uint32_t number = blockIdx.y * FUSED_WARPGROUPS + warpgroup; number < plan.runs;
          number += gridDim.y * FUSED_WARPGROUPS) {
-        Conv3dRun run(plan, number, FUSED_TILE);
+        Conv3dRun run(plan, number);
         SourceSide<TYPE, BACKWARD> source(job, run, fields + (FIELD_BIAS + 1) * RESULT_WIDTH);
         int first = max(run.first_plane - 1, 0);
         auto fetch = [&](int plane, uint32_t stage) {
-            if (plane <= run.end_plane) {
-                source.fetch(plane, ring + stage * plan.stage_packs);
+            if constexpr (NARROW) { /* it has two stages, so one plane is under way */
+                source.load_narrow(plane);
+            } else {
+                if (plane <= run.end_plane) {
+                    source.fetch(plane, ring + stage * plan.stage_packs);
+                }
+                async_close_group();
             }
-            async_close_group();
         };
 #pragma unroll 1
         for (uint32_t stage = 0; stage + 1 < plan.stages; stage++) {
@@ -122,13 +137,18 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
         uint32_t previous = plan.stages - 1;
 #pragma unroll 1
         for (int plane = first; plane <= run.end_plane; plane++) {
-            await_oldest_stage(plan.stages);
-            source.run_prologue(run, plane, ring + stage * plan.stage_packs);
+            uint4 *current = ring + stage * plan.stage_packs;
+            if constexpr (NARROW) {
+                source.store_narrow(current);
+            } else {
+                await_oldest_stage(plan.stages);
+                source.run_prologue(run, plane, current);
+            }
             warpgroup_publish();
             warpgroup_synchronize(warpgroup);
             fetch(plane + (int)plan.stages - 1, previous);
             result.load(run, plane - 1);
-            multiply<TYPE>(plan, ring + stage * plan.stage_packs, matrix);
+            multiply<TYPE>(plan, current, matrix);
             if (plane > run.first_plane) {
                 result.store(run, plane - 1, matrix);
             }
@@ -164,12 +184,15 @@ Conv3dEnd describe_end(const Operation *end, bool backward) {
             operand_data(end, OPERAND_OUTPUT)};
 }
 
+template <NumberType TYPE, bool BACKWARD, bool NARROW> auto choose_width(const Conv3dPlan &plan) {
+    return plan.result_width == 16 ? conv3d_fused<TYPE, BACKWARD, NARROW, 16>
+                                   : conv3d_fused<TYPE, BACKWARD, NARROW, 32>;
+}
+
 template <NumberType TYPE> auto choose_kernel(const Conv3dPlan &plan, bool backward) {
-    if (backward) {
-        return plan.result_width == 16 ? conv3d_fused<TYPE, true, 16>
-                                       : conv3d_fused<TYPE, true, 32>;
-    }
-    return plan.result_width == 16 ? conv3d_fused<TYPE, false, 16> : conv3d_fused<TYPE, false, 32>;
+    return backward                                  ? choose_width<TYPE, true, false>(plan)
+           : plan.source_channels <= NARROW_CHANNELS ? choose_width<TYPE, false, true>(plan)
+                                                     : choose_width<TYPE, false, false>(plan);
 }
 
 } // namespace
@@ -191,7 +214,6 @@ cudaError_t conv3d_fused_launch(const LaunchContext *context, const Task *task,
     job.accumulate = operation->accumulate;
     if (prologue != nullptr) {
         job.prologue = describe_end(prologue, backward);
-
         job.second_output = operand_data(prologue, OPERAND_SECOND_OUTPUT);
     }
     if (epilogue != nullptr) {

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int PACK_BYTES = sizeof(uint4);
 constexpr uint32_t MOST_CHANNELS = 128; /* with more, the library's kernels are as fast */
+constexpr int LEAST_FLAT_COLUMNS = 24;  /* with fewer, most of a tile is idle */
 constexpr int RUN_OVERHEAD_PLANES = 3;  /* its halo, and filling the ring */
 
 struct Variant {
@@ -19,25 +20,37 @@ struct Variant {
 constexpr Variant VARIANTS[] = {
     {true, true, 32}, {false, true, 32}, {true, false, 32}, {true, true, 16}};
 
+bool is_flat(const Operation *operation) {
+    return operation->convolution.window.kernel[AXIS_DEPTH] == 1;
+}
+
 bool suits(const LaunchContext *context, const Operation *operation) {
     ConvolutionOperands operands = operation_convolution_operands(operation);
     const Window &window = operation->convolution.window;
     bool fits = context->compute_capability == 90 && suits_tensor_cores(context, operation) &&
                 operation->convolution.groups == 1;
     for (int axis = 0; axis < AXIS_COUNT; axis++) {
-        fits &= window.kernel[axis] == TAPS && window.stride[axis] == 1 &&
-                window.padding[axis] == 1 && window.dilation[axis] == 1;
+        int taps = axis == AXIS_DEPTH && is_flat(operation) ? 1 : TAPS;
+        fits &= window.kernel[axis] == taps && window.stride[axis] == 1 &&
+                window.padding[axis] == taps / 2 && window.dilation[axis] == 1;
     }
-    for (int64_t channels : {operands.input->shape.channels, operands.output->shape.channels}) {
-        fits &= channels % WIDE == 0 && channels <= MOST_CHANNELS;
+    if (is_flat(operation)) {
+        fits &= operation->kind != OPERATION_CONVOLUTION_WEIGHT_GRADIENT &&
+                operands.input->shape.size[AXIS_WIDTH] >= LEAST_FLAT_COLUMNS;
     }
-    return fits;
+    auto is_packed = [](int64_t channels) {
+        return channels % WIDE == 0 && channels <= MOST_CHANNELS;
+    };
+    int64_t inputs = operands.input->shape.channels;
+    bool is_narrow =
+        inputs <= NARROW_CHANNELS && operation->kind != OPERATION_CONVOLUTION_INPUT_GRADIENT;
+    return fits && (is_narrow || is_packed(inputs)) && is_packed(operands.output->shape.channels);
 }
 
 /* Cuts the planes into as many ranges as let the busiest worker end soonest. */
-void divide_runs(int tile, uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan) {
-    plan->column_tiles = divisor_make(divide_up(plan->columns, tile));
-    plan->row_tiles = divisor_make(divide_up(plan->rows, tile));
+void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan) {
+    plan->column_tiles = divisor_make(divide_up(plan->columns, plan->tile_columns));
+    plan->row_tiles = divisor_make(divide_up(plan->rows, plan->tile_rows));
     int64_t tiles = (int64_t)plan->samples * plan->row_tiles.value * plan->column_tiles.value;
     most_blocks = std::max(most_blocks / plan->slices, 1U);
     int64_t least = INT64_MAX;
@@ -56,28 +69,43 @@ void divide_runs(int tile, uint32_t most_blocks, uint32_t block_workers, Conv3dP
 }
 
 bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan, size_t *workspace_bytes) {
-    plan->source_width = plan->source_channels <= 16 ? 16 : 32;
+    plan->source_width = plan->source_channels <= NARROW_CHANNELS ? WIDE
+                         : plan->source_channels <= 16            ? 16
+                                                                  : 32;
     plan->slices *= divide_up(plan->source_channels, plan->source_width);
     plan->shared_bytes =
         PACK_BYTES * ((1 + WEIGHT_AHEAD) * weight_source_stage(plan->source_width / WIDE) +
                       (TAPS + WEIGHT_AHEAD) * weight_result_stage(plan->result_width / WIDE));
-    divide_runs(WEIGHT_TILE,
-                context->multiprocessors * weight_blocks(plan->source_width, plan->result_width), 1,
+    plan->tile_rows = plan->tile_columns = WEIGHT_TILE;
+    divide_runs(context->multiprocessors * weight_blocks(plan->source_width, plan->result_width), 1,
                 plan);
     *workspace_bytes =
         sizeof(float) * plan->blocks * plan->result_channels * FILTER_TAPS * plan->source_channels;
     return (int)plan->shared_bytes <= context->shared_limit_bytes;
 }
 
-/* `prologue` is NULL unless it is taken. */
-bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dPlan *plan) {
+void lay_out_stage(Conv3dPlan *plan) {
+    plan->tile_rows = plan->row_taps == 1 ? 1 : FUSED_TILE;
+    plan->tile_columns = FUSED_TILE * FUSED_TILE / plan->tile_rows;
+    plan->half_advance = plan->row_taps == 1 ? FUSED_TILE : plan->columns;
     plan->source_width = divide_up(plan->source_channels, STEP_CHANNELS) * STEP_CHANNELS;
-    uint32_t packs = plan->source_width / WIDE;
+    uint32_t packs = plan->source_channels <= WIDE ? 1 : plan->source_width / WIDE;
+    uint32_t extent = plan->tile_columns + TAPS - 1;
     plan->packs = divisor_make(packs);
-    plan->turn_rows = WARPGROUP_THREADS / (FUSED_EXTENT * packs);
-    plan->pack_pitch = pack_pitch(FUSED_POSITIONS, packs);
-    plan->filter_packs = FILTER_TAPS * packs * plan->result_width;
-    uint32_t tensor = packs * plan->pack_pitch;
+    plan->extent = divisor_make(extent);
+    plan->places = extent * (plan->tile_rows + plan->row_taps - 1);
+    plan->turn_places = WARPGROUP_THREADS / packs;
+    plan->turn_advance = plan->turn_places / extent * plan->columns + plan->turn_places % extent;
+    plan->pack_pitch = packs == 1 ? 0 : pack_pitch(plan->places, packs);
+    plan->tensor_packs = packs == 1 ? plan->places : packs * plan->pack_pitch;
+    plan->filter_packs =
+        plan->row_taps * TAPS * TAPS * plan->source_width / WIDE * plan->result_width;
+}
+
+/* `prologue` is NULL unless it is taken. Two stages also hold the table of ResultSide::close(). */
+bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dPlan *plan) {
+    lay_out_stage(plan);
+    uint32_t tensor = plan->tensor_packs;
     plan->stage_packs = tensor;
     if (prologue != nullptr && operation_has(prologue, OPERAND_SAVED)) {
         plan->stage_packs +=
@@ -87,13 +115,14 @@ bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dP
         plan->stage_packs += tensor;
     }
     uint32_t fields = (FIELD_BIAS + 1) * plan->result_width + FIELD_COUNT * plan->source_width;
-    divide_runs(FUSED_TILE, context->multiprocessors, FUSED_WARPGROUPS, plan);
-    for (plan->stages = FUSED_MOST_STAGES; plan->stages >= 2; plan->stages--) {
+    divide_runs(context->multiprocessors, FUSED_WARPGROUPS, plan);
+    plan->stages = plan->source_channels <= NARROW_CHANNELS ? 2 : FUSED_MOST_STAGES;
+    for (; plan->stages >= 2; plan->stages--) {
         plan->worker_packs = plan->stages * plan->stage_packs + fields * sizeof(float) / PACK_BYTES;
         plan->shared_bytes =
             PACK_BYTES * (plan->filter_packs + FUSED_WARPGROUPS * plan->worker_packs);
         if ((int)plan->shared_bytes <= context->shared_limit_bytes) {
-            return plan->turn_rows > 0;
+            return true;
         }
     }
     return false;
@@ -111,15 +140,17 @@ bool offers_parts(const Operation *end, OperationKind kind) {
            operation_copy_part(end, 0).copy.channels % WIDE == 0;
 }
 
-bool offers_groupnorm(const Operation *end) {
-    return end != nullptr && operation_is_groupnorm(end->kind);
+/* A flat filter makes each plane of a volume a sample. */
+bool offers_groupnorm(const Task *task, const Operation *end) {
+    return end != nullptr && operation_is_groupnorm(end->kind) &&
+           (!is_flat(task->operation) || end->operands[OPERAND_INPUT].shape.size[AXIS_DEPTH] == 1);
 }
 
 bool takes_prologue(const Task *task) {
     if (offers_parts(task->prologue, OPERATION_CONCAT)) {
         return true;
     }
-    return (offers_groupnorm(task->prologue) || offers_norm_prologue(task, true)) &&
+    return (offers_groupnorm(task, task->prologue) || offers_norm_prologue(task, true)) &&
            can_fuse(task->prologue);
 }
 
@@ -130,7 +161,7 @@ bool takes_epilogue(const LaunchContext *context, const Task *task) {
     return task->epilogue != nullptr && can_fuse(task->epilogue) &&
            (task->epilogue->kind == OPERATION_POINTWISE ||
             offers_norm_epilogue(context, task, true) ||
-            (offers_groupnorm(task->epilogue) && !context->deterministic));
+            (offers_groupnorm(task, task->epilogue) && !context->deterministic));
 }
 
 bool make_plan(const LaunchContext *context, const Task *task, int index, FamilyPlan *family_plan) {
@@ -143,9 +174,11 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     bool backward = operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT;
     const Shape &source = (backward ? operands.output : operands.input)->shape;
     Conv3dPlan *plan = family_tiling<Conv3dPlan>(family_plan);
-    plan->samples = (uint32_t)source.batch;
-    plan->planes = (uint32_t)source.size[AXIS_DEPTH];
-    plan->rows = (uint32_t)source.size[AXIS_HEIGHT];
+    bool flat = is_flat(operation);
+    plan->row_taps = flat ? 1 : TAPS;
+    plan->samples = (uint32_t)(source.batch * (flat ? source.size[AXIS_DEPTH] : 1));
+    plan->planes = (uint32_t)source.size[flat ? AXIS_HEIGHT : AXIS_DEPTH];
+    plan->rows = flat ? 1 : (uint32_t)source.size[AXIS_HEIGHT];
     plan->columns = (uint32_t)source.size[AXIS_WIDTH];
     plan->plane_positions = plan->rows * plan->columns;
     plan->source_channels = (uint32_t)source.channels;
@@ -160,8 +193,8 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
         fits = plan_weight_gradient(context, plan, &family_plan->workspace_bytes);
     } else {
         info->took_epilogue = variant.epilogue && takes_epilogue(context, task);
-        info->took_prologue =
-            variant.prologue && takes_prologue(task) && plan_fused(context, task->prologue, plan);
+        info->took_prologue = variant.prologue && plan->source_channels > NARROW_CHANNELS &&
+                              takes_prologue(task) && plan_fused(context, task->prologue, plan);
         fits = info->took_prologue || plan_fused(context, nullptr, plan);
     }
     TEXT_SET(info->engine, "%u to %u, %u planes, %u stages", plan->source_width, plan->result_width,

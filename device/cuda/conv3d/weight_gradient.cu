@@ -52,6 +52,29 @@ DEVICE_INLINE void fetch(const Arguments &job, const Conv3dRun &run, int plane,
     }
 }
 
+/* A thread for each position of the stage. */
+struct NarrowSource {
+    NarrowPack pack;
+    uint4 *target = nullptr;
+
+    DEVICE_INLINE void load(const Arguments &job, const Conv3dRun &run, int plane, uint4 *stage) {
+        int row = (int)(threadIdx.x / WEIGHT_TILE);
+        int column = (int)(threadIdx.x % WEIGHT_TILE);
+        pack.load(job.plan, job.source, plane, run.locate(job.plan, plane, row - 1, column),
+                  row < WEIGHT_EXTENT && run.holds(job.plan, row - 1, column));
+        target =
+            row < WEIGHT_EXTENT ? stage + (row * pack_pitch(WEIGHT_TILE, 1) + column) : nullptr;
+    }
+
+    DEVICE_INLINE void store() {
+        if (target != nullptr) {
+            *target = pack.pad();
+        }
+        target = nullptr;
+    }
+};
+
+/* A SOURCE_WIDTH of one pack stands for a narrow source. */
 template <NumberType TYPE, int SOURCE_WIDTH, int RESULT_WIDTH>
 __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
                               weight_blocks(SOURCE_WIDTH, RESULT_WIDTH))
@@ -86,8 +109,9 @@ __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
     kernel_begin();
 
     for (uint32_t number = blockIdx.y; number < plan.runs; number += gridDim.y) {
-        Conv3dRun run(plan, number, WEIGHT_TILE);
+        Conv3dRun run(plan, number);
         uint32_t count = run.end_plane - run.first_plane;
+        NarrowSource narrow;
         /* Turn t fetches the gradient's plane t - 1 and the input's t - 2, counted in the run. */
         auto fetch_turn = [&](uint32_t turn) {
             int plane = run.first_plane + (int)turn;
@@ -95,10 +119,14 @@ __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
                 fetch<RESULT_PACKS, THREADS, false>(job, run, plane - 1, first_result,
                                                     results + turn % RESULT_STAGES * RESULT_STAGE);
             }
-            if (turn - 2 < count) {
-                fetch<SOURCE_PACKS, THREADS, true>(job, run, plane - 2, first_source,
-                                                   sources +
-                                                       (turn - 2) % SOURCE_STAGES * SOURCE_STAGE);
+            uint4 *stage = sources + (turn - 2) % SOURCE_STAGES * SOURCE_STAGE;
+            if constexpr (SOURCE_PACKS == 1) {
+                narrow.store(); /* the turn before's, a plane ahead of its use */
+                if (turn - 2 < count) {
+                    narrow.load(job, run, plane - 2, stage);
+                }
+            } else if (turn - 2 < count) {
+                fetch<SOURCE_PACKS, THREADS, true>(job, run, plane - 2, first_source, stage);
             }
             async_close_group();
         };
@@ -144,10 +172,17 @@ __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
         uint32_t filter = first_result + half * 16 + i / 2 % 2 * 8 + lane / 4;
         uint32_t tap = (plane_tap * TAPS + i / 4 / SOURCE_PACKS) * TAPS + column_tap;
         uint32_t channel = first_source + i / 4 % SOURCE_PACKS * WIDE + lane % 4 * 2;
-        if (!is_spare && filter < plan.result_channels && channel < plan.source_channels) {
-            *reinterpret_cast<float2 *>(
-                partials + ((filter * FILTER_TAPS + tap) * plan.source_channels + channel)) =
-                make_float2(sums[i], sums[i + 1]);
+        float *pair = partials + ((filter * FILTER_TAPS + tap) * plan.source_channels + channel);
+        if (is_spare || filter >= plan.result_channels || channel >= plan.source_channels) {
+            continue;
+        }
+        if constexpr (SOURCE_PACKS > 1) {
+            *reinterpret_cast<float2 *>(pair) = make_float2(sums[i], sums[i + 1]);
+        } else {
+            pair[0] = sums[i];
+            if (channel + 1 < plan.source_channels) {
+                pair[1] = sums[i + 1];
+            }
         }
     }
 }
@@ -175,13 +210,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS) conv3d_add_partials(const Argum
     }
 }
 
+template <NumberType TYPE, int SOURCE_WIDTH> auto choose_width(const Conv3dPlan &plan) {
+    return plan.result_width == 16 ? conv3d_weight_gradient<TYPE, SOURCE_WIDTH, 16>
+                                   : conv3d_weight_gradient<TYPE, SOURCE_WIDTH, 32>;
+}
+
 template <NumberType TYPE> auto choose_kernel(const Conv3dPlan &plan) {
-    if (plan.source_width == 16) {
-        return plan.result_width == 16 ? conv3d_weight_gradient<TYPE, 16, 16>
-                                       : conv3d_weight_gradient<TYPE, 16, 32>;
-    }
-    return plan.result_width == 16 ? conv3d_weight_gradient<TYPE, 32, 16>
-                                   : conv3d_weight_gradient<TYPE, 32, 32>;
+    return plan.source_width == WIDE ? choose_width<TYPE, WIDE>(plan)
+           : plan.source_width == 16 ? choose_width<TYPE, 16>(plan)
+                                     : choose_width<TYPE, 32>(plan);
 }
 
 } // namespace

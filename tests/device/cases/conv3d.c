@@ -1,7 +1,13 @@
-/* Cases for dense 3x3x3 convolutions with their neighbours, on a GPU: the shapes that the conv3d
- * kernels serve, with ragged tiles, padded channels and several runs to a worker. */
+/* Cases for dense 3x3x3 and 3x3 convolutions with their neighbours, on a GPU: the shapes that the
+ * conv3d kernels serve, with ragged tiles, padded channels and several runs to a worker. */
 #include "tests/device/cases/cases.h"
 
+#define SQUARE                                                                                     \
+    {                                                                                              \
+        {1, 3, 3}, {1, 1, 1}, {0, 1, 1}, {                                                         \
+            1, 1, 1                                                                                \
+        }                                                                                          \
+    }
 #define CUBE                                                                                       \
     {                                                                                              \
         {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {                                                         \
@@ -16,6 +22,13 @@ static const Convolution layers[] = {
     {"32->16", {1, 32, {9, 5, 17}}, 16, 1, CUBE},
     {"8->24", {2, 8, {2, 7, 9}}, 24, 1, CUBE},
     {"40->56 on one plane", {2, 40, {1, 3, 11}}, 56, 1, CUBE},
+    {"1->16", {2, 1, {6, 19, 17}}, 16, 1, CUBE},
+    {"3->40", {1, 3, {5, 9, 18}}, 40, 1, CUBE},
+    {"96->16", {1, 96, {2, 9, 9}}, 16, 1, CUBE},
+    {"flat 64->64", {2, 64, {1, 7, 70}}, 64, 1, SQUARE},
+    {"flat 128->32", {1, 128, {1, 5, 27}}, 32, 1, SQUARE},
+    {"flat on a volume 24->16", {2, 24, {3, 4, 67}}, 16, 1, SQUARE},
+    {"flat 4->32", {3, 4, {1, 9, 131}}, 32, 1, SQUARE},
     {"many planes 8->8", {30, 8, {11, 17, 17}}, 8, 1, CUBE},
     {"many runs 16->8", {600, 16, {2, 2, 3}}, 8, 1, CUBE},
 };
@@ -58,6 +71,9 @@ void cases_run_conv3d(Suite *suite) {
     for (int layer = 0; suite->options->kind == DEVICE_CUDA && layer < COUNT_OF(layers); layer++) {
         bool is_main = layer < MAIN_LAYERS;
         for (int chain = 0; chain < (is_main ? COUNT_OF(chains) : MAIN_CHAINS); chain++) {
+            if (layers[layer].input.channels == 1 && (chains[chain].with & WITH_SKIP)) {
+                continue;
+            }
             Label detail;
             TEXT_SET(detail.characters, "conv3d %s", layers[layer].name);
             unsigned cover = COVER_FP16 | (is_main ? COVER_BF16 : 0);
