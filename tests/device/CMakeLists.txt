@@ -10,7 +10,7 @@ amptrain_test_program(operations
   SOURCES operations.c harness/runner.c harness/suite.c
     cases/batchnorm.c cases/conv3x3.c cases/elementwise.c cases/input.c cases/loss.c cases/sample_norms.c
     cases/optimizer.c cases/convolution.c cases/conv1x1.c cases/depthwise.c cases/halo.c
-    cases/conv3d.c cases/spatial.c cases/step.c cases/thin1x1.c
+    cases/conv3d.c cases/head.c cases/spatial.c cases/step.c cases/thin1x1.c
   LIBRARIES amptrain_test_reference amptrain_device)
 amptrain_test(operations_cpu COMMAND test_operations cpu)
 # The table above runs the host's widest instruction set. oneDNN's limit also picks ours.
@@ -55,6 +55,7 @@ if(AMPTRAIN_HAS_CUDA)
   provider_tests(conv3d 3 conv3d)
   provider_tests(depthwise 3 strips)
   provider_tests(halo 2 halo)
+  provider_tests(head 0 "head ")
   provider_tests(thin1x1 2 thin)
   provider_tests(folded_stem 4 stem)
   provider_tests(stem7x7 4 stem7x7)

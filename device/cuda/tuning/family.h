@@ -30,6 +30,7 @@ extern const KernelFamily FAMILY_CONV3X3;
 extern const KernelFamily FAMILY_CONV3D;
 extern const KernelFamily FAMILY_DEPTHWISE;
 extern const KernelFamily FAMILY_HALO;
+extern const KernelFamily FAMILY_HEAD;
 extern const KernelFamily FAMILY_STEM7X7;
 extern const KernelFamily FAMILY_THIN1X1;
 

@@ -53,6 +53,7 @@ extern const Provider PROVIDER_CONV3D;
 extern const Provider PROVIDER_DEPTHWISE;
 extern const Provider PROVIDER_FOLDED_STEM;
 extern const Provider PROVIDER_HALO;
+extern const Provider PROVIDER_HEAD;
 extern const Provider PROVIDER_STEM7X7;
 extern const Provider PROVIDER_THIN1X1;
 

@@ -16,7 +16,8 @@
 static const Provider *const PROVIDERS[] = {
     &PROVIDER_CUBLASLT,    &PROVIDER_CUDNN,     &PROVIDER_CUDNN_BIAS, &PROVIDER_CUBLASLT_1X1,
     &PROVIDER_FOLDED_STEM, &PROVIDER_CONV3X3,   &PROVIDER_STEM7X7,    &PROVIDER_CONV1X1,
-    &PROVIDER_THIN1X1,     &PROVIDER_DEPTHWISE, &PROVIDER_CONV3D,     &PROVIDER_HALO,
+    &PROVIDER_THIN1X1,     &PROVIDER_DEPTHWISE, &PROVIDER_HEAD,       &PROVIDER_CONV3D,
+    &PROVIDER_HALO,
 };
 
 /* Raise it when a provider's variants or values change their meaning, or when a choice must pass a
