@@ -1,9 +1,8 @@
 /* Bias, addition and activations, and their backward pass with the bias gradient. Both run
  * backwards: they follow a convolution, and the next one starts at the front. */
 #include "device/cuda/kernels/activation.cuh"
+#include "device/cuda/kernels/batchnorm_tiling.cuh"
 #include "device/cuda/kernels/families.cuh"
-#include "device/cuda/kernels/sums.cuh"
-#include "device/cuda/kernels/tiling.cuh"
 
 namespace {
 
@@ -11,6 +10,7 @@ constexpr int RESIDENT_BLOCKS = 3;
 
 struct Arguments {
     Tiling tiling;
+    uint32_t channels; /* of the tensor; the tiling may fold several positions */
     const void *input;
     const void *second; /* the addend, or where the derivative is taken */
     void *output;
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS) pointwise(Argu
         [&] {
             if (job.bias.data != nullptr) {
                 tiling_share(job.tiling, biases,
-                             [&](uint32_t channel) { return job.bias.load(channel); });
+                             [&](uint32_t column) { return job.bias.load(column % job.channels); });
             }
         },
         [&](const Item<P> &item, uint32_t index) {
@@ -92,7 +92,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
         float totals[1];
         tiling_sum(job.tiling, parts, totals);
         if (job.tiling.owns_channel()) {
-            job.bias_gradient.add(blockIdx.y, job.tiling.owned_channel(), totals[0]);
+            uint32_t column = blockIdx.y * job.tiling.channels + job.tiling.owned_channel();
+            job.bias_gradient.add(column / job.channels, column % job.channels, totals[0]);
         }
     }
 }
@@ -103,13 +104,15 @@ Tiling pointwise_tiling(const LaunchContext *context, const Operation *operation
     if (!sums && !operation_has(operation, OPERAND_BIAS)) {
         /* Channels mean nothing here, so it is one long run. */
         tensor.shape = {1, 1, {1, 1, shape_elements(&tensor.shape)}};
+        return tiling_plan(context, &tensor, TILING_SUMMING, RESIDENT_BLOCKS);
     }
     Tiling tiling = tiling_plan(context, &tensor, TILING_SUMMING, RESIDENT_BLOCKS);
     /* Two rounds of loads cost less than a second kernel. */
     if (sums && tiling.rows <= 2 * TILING_ROWS_IN_FLIGHT * tiling.block_rows) {
         tiling.blocks_per_tile = 1;
+        return tiling;
     }
-    return tiling;
+    return folded_tiling(context, operation, TILING_SUMMING, RESIDENT_BLOCKS);
 }
 
 Arguments arguments_make(const LaunchContext *context, const Operation *operation,
@@ -119,10 +122,11 @@ Arguments arguments_make(const LaunchContext *context, const Operation *operatio
     job.input = operand_data(operation, OPERAND_INPUT);
     job.second = operand_data(operation, second);
     job.output = operand_data(operation, OPERAND_OUTPUT);
+    job.channels = (uint32_t)operation->operands[OPERAND_INPUT].shape.channels;
     job.bias = operand_floats(operation, OPERAND_BIAS);
-    job.bias_gradient =
-        grid_sums_make(context, nullptr, operation_has(operation, OPERAND_BIAS_GRADIENT),
-                       job.tiling.blocks_per_tile, job.tiling.channels);
+    job.bias_gradient = grid_sums_make(
+        context, nullptr, operation_has(operation, OPERAND_BIAS_GRADIENT),
+        job.tiling.blocks_per_tile * divide_up(job.tiling.channels, job.channels), job.channels);
     job.bias_gradient.rounded = operand_floats(operation, OPERAND_BIAS_GRADIENT);
     job.activation = operation->activation;
     return job;
@@ -142,9 +146,9 @@ cudaError_t pointwise_launch(const LaunchContext *context, const Operation *oper
 
 size_t pointwise_backward_workspace_bytes(const LaunchContext *context,
                                           const Operation *operation) {
-    Tiling tiling = pointwise_tiling(context, operation);
-    return grid_sums_workspace_bytes(operation_has(operation, OPERAND_BIAS_GRADIENT),
-                                     tiling.blocks_per_tile, tiling.channels);
+    GridSums sums = arguments_make(context, operation, OPERAND_SAVED).bias_gradient;
+    return grid_sums_workspace_bytes(operation_has(operation, OPERAND_BIAS_GRADIENT), sums.rows,
+                                     sums.columns);
 }
 
 cudaError_t pointwise_backward_launch(const LaunchContext *context, const Operation *operation) {

@@ -289,6 +289,11 @@ void cases_run_elementwise(Suite *suite) {
     static const unsigned activated[] = {WITH_BIAS | WITH_SECOND_INPUT, WITH_IN_PLACE};
     cases_run_on_activations(suite, build_pointwise, OPERATION_POINTWISE, activated, 2);
     cases_run_on_activations(suite, build_backward, OPERATION_POINTWISE_BACKWARD, activated, 2);
+    static const Shape folded[] = {{4, 3, {1, 61, 66}}, {2, 58, {1, 27, 26}}};
+    run_on_shapes(suite, (Row){build_pointwise, OPERATION_POINTWISE, NULL, forward[0], 0}, folded,
+                  COUNT_OF(folded), COVER_FP16 | COVER_FP32);
+    run_on_shapes(suite, (Row){build_backward, OPERATION_POINTWISE_BACKWARD, NULL, backward[0], 0},
+                  folded, COUNT_OF(folded), COVER_FP16 | COVER_FP32);
     run_products(suite);
     run_on_shapes(suite, (Row){.build = build_shuffle, .kind = OPERATION_SHUFFLE}, small_shapes,
                   COUNT_OF(small_shapes), COVER_LAYOUTS);
