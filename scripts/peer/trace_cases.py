@@ -133,6 +133,9 @@ def list_host(draw: random.Random) -> Iterator[Case]:
     yield Case("deep", reading(Job("resnet101", 192), "activations"), "host_sync", keep)
     scaled = Job("resnet50", 96, precision="fp16", fused=False, foreach=True)
     yield Case("scaler", scaled, "host_sync", {"fused": True})
+    for model, batch in ("resnet50", 160), ("resnet101", 192), ("densenet121", 256):
+        adamw = replace(scaled, model=model, batch=batch, optimizer="adamw")
+        yield Case(f"scaler-{model}", adamw, "host_sync", {"fused": True})
 
 
 def list_kernels(draw: random.Random) -> Iterator[Case]:
