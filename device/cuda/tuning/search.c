@@ -37,12 +37,19 @@ static Status time_slot(Search *search, const Operation *slot, double *time_us) 
     return STATUS_OK;
 }
 
+/* The fast engines for the other layout, or for exact FP32, work on transposed copies. */
+static size_t limit_workspace(const Operation *operation) {
+    const Tensor *input = &operation->operands[OPERAND_INPUT];
+    bool may_transpose = input->layout == LAYOUT_CHANNELS_FIRST || input->type == NUMBER_FP32;
+    return WORKSPACE_LIMIT + (may_transpose ? 2 * (size_t)operation_bytes(operation) : 0);
+}
+
 Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused, Search *search) {
     *search = (Search){.cuda = cuda,
                        .task = task,
                        .unfused = unfused,
                        .stream_context = &cuda->streams[task->stream],
-                       .workspace_limit = WORKSPACE_LIMIT,
+                       .workspace_limit = limit_workspace(task->operation),
                        .best_cost_us = INFINITY,
                        .last_reason = "none was offered"};
     if (!cuda->settings.deterministic) { /* free memory differs from run to run */
@@ -50,7 +57,7 @@ Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused, Sea
         size_t total_bytes = 0;
         TRY(CUDA_CALL(cudaMemGetInfo, &free_bytes, &total_bytes));
         size_t share = (free_bytes + cuda->tuner.scratch.bytes) / 3; /* two streams, and a margin */
-        search->workspace_limit = MINIMUM(WORKSPACE_LIMIT, share);
+        search->workspace_limit = MINIMUM(search->workspace_limit, share);
     }
     TRY(cuda_drain_streams(cuda));
     TRY(trial_fill_operands(cuda, task));
