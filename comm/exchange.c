@@ -5,7 +5,9 @@
 #include "core/clock.h"
 
 static MPI_Request *begin(Exchange *exchange, const char *name, const Group *group) {
-    *exchange = (Exchange){exchange->waited_ms, true, MPI_REQUEST_NULL, name, group->size};
+    *exchange = (Exchange){exchange->waited_ms, true,
+                           MPI_REQUEST_NULL,    name,
+                           group->size,         placement_is_crowded(&group->placement, 1)};
     return &exchange->request;
 }
 
@@ -24,7 +26,8 @@ Status exchange_start_maximum(const Group *group, int *value, Exchange *exchange
 static Status wait_for(Exchange *exchange) {
     Note previous = watchdog_note((Note){ACTIVITY_WAITING, exchange->name, exchange->ranks});
     int64_t start_ns = clock_now_ns();
-    Status status = mpi_wait(&exchange->request, PATIENCE_YIELD);
+    Status status =
+        mpi_wait(&exchange->request, exchange->is_crowded ? PATIENCE_YIELD : PATIENCE_BRIEF);
     if (exchange->waited_ms != NULL) {
         *exchange->waited_ms += clock_ms_since(start_ns);
     }

@@ -14,6 +14,7 @@ typedef struct Exchange {
     MPI_Request request;
     const char *name; /* for the watchdog */
     int ranks;
+    bool is_crowded;
 } Exchange;
 
 /* `all` matters only on rank 0. */

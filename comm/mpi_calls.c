@@ -5,6 +5,8 @@
 #include "core/clock.h"
 #include "core/memory.h"
 
+/* A collective takes several rounds, and one rank asleep holds up each of them. */
+enum { BRIEF_SPIN_NS = 300000 };
 enum { SPIN_NS = 20000, SHORT_SLEEP_NS = 20000, LONG_SLEEP_NS = 2000000 };
 
 Status mpi_check(int code, const char *call) {
@@ -19,7 +21,8 @@ Status mpi_check(int code, const char *call) {
 
 void mpi_idle(int64_t since_ns, Patience patience) {
     int64_t waited_ns = clock_now_ns() - since_ns;
-    if (patience == PATIENCE_SPIN || waited_ns < SPIN_NS) {
+    if (patience == PATIENCE_SPIN ||
+        waited_ns < (patience == PATIENCE_BRIEF ? BRIEF_SPIN_NS : SPIN_NS)) {
         return;
     }
     /* A sleep in proportion to the wait so far adds at most a few percent to it. */

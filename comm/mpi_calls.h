@@ -13,6 +13,7 @@ Status mpi_check(int code, const char *call);
 
 typedef enum Patience {
     PATIENCE_SPIN,  /* inside a step, on a core of its own */
+    PATIENCE_BRIEF, /* between steps, on such a core: spins while peers may be about to come */
     PATIENCE_YIELD, /* inside a step, where a peer may need this core */
     PATIENCE_SLEEP  /* outside steps, where the wait may be long */
 } Patience;
