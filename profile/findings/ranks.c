@@ -10,6 +10,10 @@
 
 static const double least_share = 0.05;    /* of the step, for a steady lag in one phase */
 static const double one_phase_share = 0.9; /* of a lag, to be told as that phase's alone */
+/* On a CPU, about one healthy process in 400 is steadily slower in one compute phase alone, by up
+ * to an eighth of it. So that much of a phase is let pass, up to a share of the step. */
+static const double process_spread = 0.15;
+static const double most_spread_share = 0.08;
 static const double least_errors = 3.5;
 static const double least_clock_loss = 0.03; /* against the other cards, to call a card slow */
 
@@ -161,6 +165,12 @@ static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
     double ordinary_ms = find_ordinary_ms(diagnosis, rank, phase);
     double cost_ms = lag_ms - ordinary_ms;
     double least_ms = least_share * diagnosis->step_ms;
+    double others_ms = diagnosis->summary->ranks[rank].lag[phase].others_ms;
+    if (!diagnosis->on_gpu && (phase == PHASE_FORWARD || phase == PHASE_BACKWARD) &&
+        fmax(lag_ms, cost_ms) <
+            fmin(process_spread * others_ms, most_spread_share * diagnosis->step_ms)) {
+        return;
+    }
     /* A slow device does not slow both phases quite alike. */
     if (cost_ms >= fmax(least_ms, ordinary_ms / 2) && lag_ms >= 0.8 * least_ms) {
         add_late_rank(diagnosis, rank, phase, cost_ms, "");

@@ -334,6 +334,16 @@ static void a_slow_core_that_slows_the_phases_unevenly_is_no_straggler(void **st
     assert_int_equal(summary->findings[0].cause, CAUSE_OVERSUBSCRIBED);
 }
 
+static void a_process_that_is_a_little_slower_in_backward_is_no_straggler(void **state) {
+    (void)state;
+    Simulation *job = simulation_reset(3);
+    job->ranks[2].ms[AT_NORM_BACK] *= 1.125;
+    job->ranks[2].ms[AT_CONV_BACK] *= 1.125;
+    const Summary *summary = simulation_run(job, 40);
+    assert_true(summary->ranks[2].lag[PHASE_BACKWARD].typical_ms > 0.06 * summary->overall.step_ms.mean);
+    assert_int_equal(summary->finding_count, 0);
+}
+
 static void a_delay_is_found_although_the_other_core_is_slow(void **state) {
     (void)state;
     Simulation *job = make_uneven_job(0.01, 0.01);
@@ -396,6 +406,7 @@ int main(void) {
         cmocka_unit_test(a_rival_process_is_told_from_a_shared_physical_core),
         cmocka_unit_test(a_delay_on_a_slow_core_keeps_its_own_phase_and_cost),
         cmocka_unit_test(a_slow_core_that_slows_the_phases_unevenly_is_no_straggler),
+        cmocka_unit_test(a_process_that_is_a_little_slower_in_backward_is_no_straggler),
         cmocka_unit_test(a_delay_is_found_although_the_other_core_is_slow),
         cmocka_unit_test(a_rank_that_keeps_up_is_not_accused_on_two_votes_for_a_fast_core),
         cmocka_unit_test(other_processes_on_all_cores_are_named),
