@@ -70,6 +70,7 @@ typedef struct DeviceHealth {
  *   a convolution, transposed or not, or a linear layer -> POINTWISE in place, with no addend
  * Group norm's operations may stand in for batch norm's. The forward prologue may also be a CONCAT,
  * and the backward epilogue a SPLIT, whose INPUT a kernel that takes it need not store.
+ * A STAMP, which feeds nothing, may be the prologue of any other kind of operation.
  * Either end may be missing, and neither accumulates. Each link's OUTPUT is the next one's INPUT.
  * An epilogue's OUTPUT is its INPUT too, so a kernel that takes it stores only those values. */
 typedef struct Task {

@@ -84,8 +84,8 @@ Status cuda_drain_streams(CudaDevice *cuda);
 Status stream_need_cudnn(StreamContext *stream_context);
 Status stream_need_cublas(StreamContext *stream_context);
 /* Launches one of our own kernels. */
-Status stream_launch(const StreamContext *stream_context, const Operation *operation,
-                     void *workspace);
+Status stream_launch(const StreamContext *stream_context, const Operation *stamp,
+                     const Operation *operation, void *workspace);
 
 /* memory.c */
 Status cuda_allocate(Device *device, MemoryKind kind, size_t bytes, void **memory);

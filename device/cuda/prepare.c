@@ -46,6 +46,9 @@ Status cuda_prepare(Device *device, const Task *task, Kernel **kernel, KernelInf
     Kernel *prepared = NULL;
     TRY(ALLOCATE(prepared, 1));
     KernelInfo chosen = plan != NULL ? plan->info : (KernelInfo){.engine = "amptrain"};
+    if (task->prologue != NULL && task->prologue->kind == OPERATION_STAMP) {
+        chosen.took_prologue = kernels_take_stamp(task->operation);
+    }
     chosen.wrong_candidates = cuda->tuner.wrong_candidates;
     copy_task(prepared, task, &chosen);
     prepared->plan = plan;
@@ -84,7 +87,8 @@ Status cuda_launch(Device *device, Kernel *kernel) {
     TRY(cuda_enter(device));
     const Plan *plan = kernel->plan;
     if (plan == NULL) {
-        return stream_launch(stream_context, &kernel->operation, stream_context->workspace.memory);
+        return stream_launch(stream_context, kernel->task.prologue, &kernel->operation,
+                             stream_context->workspace.memory);
     }
     return status_add_context(plan->provider->launch(plan, &kernel->task, stream_context,
                                                      stream_context->workspace.memory),

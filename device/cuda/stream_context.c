@@ -74,10 +74,11 @@ Status stream_need_cublas(StreamContext *stream_context) {
     return STATUS_OK;
 }
 
-Status stream_launch(const StreamContext *stream_context, const Operation *operation,
-                     void *workspace) {
+Status stream_launch(const StreamContext *stream_context, const Operation *stamp,
+                     const Operation *operation, void *workspace) {
     LaunchContext context = stream_context->launch;
     context.workspace = workspace;
+    context.stamp = stamp;
     return status_add_context(CUDA_CALL(kernels_launch, &context, operation), "%s",
                               operation_name(operation->kind));
 }

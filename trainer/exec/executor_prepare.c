@@ -49,14 +49,32 @@ static Status prepare_convolutions(Executor *executor) {
     return STATUS_OK;
 }
 
+/* A stamp in a kernel of its own costs a microsecond, so it is offered to the next one. */
+static Instruction *find_stamp_before(const Executor *executor, int index) {
+    Instruction *items = executor->program.instructions.items;
+    bool is_offered = index > 0 && items[index - 1].kind == INSTRUCTION_OPERATION &&
+                      items[index - 1].operation.kind == OPERATION_STAMP &&
+                      items[index - 1].stream == STREAM_COMPUTE &&
+                      items[index].stream == STREAM_COMPUTE && !executor->waits_at_stamps &&
+                      executor->launch_delay_ns == 0;
+    return is_offered ? &items[index - 1] : NULL;
+}
+
+/* Backwards, so that a stamp is prepared only if it was declined. */
 static Status prepare_others(Executor *executor) {
     InstructionList *list = &executor->program.instructions;
-    for (int index = 0; index < list->count; index++) {
+    for (int index = list->count - 1; index >= 0; index--) {
         Instruction *instruction = &list->items[index];
         if (instruction->kind == INSTRUCTION_OPERATION && instruction->kernel == NULL &&
             !instruction->is_folded) {
-            Task task = {.operation = &instruction->operation, .stream = instruction->stream};
+            Instruction *stamp = find_stamp_before(executor, index);
+            Task task = {.prologue = stamp != NULL ? &stamp->operation : NULL,
+                         .operation = &instruction->operation,
+                         .stream = instruction->stream};
             TRY(prepare_task(executor->device, instruction, &task));
+            if (stamp != NULL) {
+                stamp->is_folded = instruction->info.took_prologue;
+            }
         }
     }
     return STATUS_OK;

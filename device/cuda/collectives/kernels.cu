@@ -12,19 +12,13 @@
 #include <algorithm>
 
 #include "device/cuda/collectives/kernels.h"
-#include "device/cuda/kernels/launcher.cuh"
+#include "device/cuda/kernels/stamp.cuh"
 
 namespace {
 
 constexpr uint32_t POLLS_PER_CLOCK_READ = 64;
 /* Only after this long does a sum touch the host's memory, which would slow a healthy one. */
 constexpr int64_t LONG_WAIT_NS = 1000000;
-
-DEVICE_INLINE int64_t read_clock_ns() {
-    int64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
-    return now;
-}
 
 DEVICE_INLINE void take_stamp(int64_t *stamps, int index, int64_t now_ns) {
     if (stamps != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
@@ -87,7 +81,7 @@ DEVICE_INLINE double gather_sum(const PeerSum &job, uint32_t sequence, uint32_t 
         if (missing < 0) {
             return total;
         }
-        int64_t waited_ns = polls % POLLS_PER_CLOCK_READ == 0 ? read_clock_ns() - begin_ns : 0;
+        int64_t waited_ns = polls % POLLS_PER_CLOCK_READ == 0 ? clock_read_ns() - begin_ns : 0;
         if (waited_ns <= LONG_WAIT_NS) {
             continue;
         }
@@ -104,7 +98,7 @@ __global__ void __launch_bounds__(PEER_BLOCK_VALUES) peer_sum(PeerSum job) {
     const PeerGroup &group = job.group;
     kernel_admit_successor();
     kernel_await_predecessor();
-    int64_t begin_ns = read_clock_ns();
+    int64_t begin_ns = clock_read_ns();
     take_stamp(job.stamps, 0, begin_ns);
     uint32_t index = blockIdx.x * PEER_BLOCK_VALUES + threadIdx.x;
     uint32_t sequence = group.counters[1 + blockIdx.x] + 1;
@@ -125,7 +119,7 @@ __global__ void __launch_bounds__(PEER_BLOCK_VALUES) peer_sum(PeerSum job) {
     if (threadIdx.x == 0) {
         group.counters[1 + blockIdx.x] = sequence;
     }
-    int64_t end_ns = read_clock_ns();
+    int64_t end_ns = clock_read_ns();
     take_stamp(job.stamps, 1, end_ns);
     if (end_ns - begin_ns > LONG_WAIT_NS) {
         take_stamp(job.watched_stamps, 1, end_ns);
@@ -137,7 +131,7 @@ __global__ void __launch_bounds__(PEER_BLOCK_VALUES) stand_in(StandIn job) {
         kernel_admit_successor();
     }
     kernel_await_predecessor();
-    int64_t begin_ns = read_clock_ns();
+    int64_t begin_ns = clock_read_ns();
     take_stamp(job.stamps, 0, begin_ns);
     for (uint32_t index = blockIdx.x * blockDim.x + threadIdx.x; index < job.count;
          index += gridDim.x * blockDim.x) {
@@ -145,7 +139,7 @@ __global__ void __launch_bounds__(PEER_BLOCK_VALUES) stand_in(StandIn job) {
     }
     int64_t now_ns = begin_ns;
     while (threadIdx.x == 0 && now_ns - begin_ns < job.duration_ns) {
-        now_ns = read_clock_ns();
+        now_ns = clock_read_ns();
     }
     take_stamp(job.stamps, 1, now_ns);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "device/cuda/kernels/families.cuh"
+#include "device/cuda/kernels/stamp.cuh"
 #include "device/cuda/kernels/sums.cuh"
 
 namespace {
@@ -19,6 +20,7 @@ struct Arguments {
     uint32_t count;
     uint32_t first_element;
     bool measure_norm;
+    Stamp stamp;
 };
 
 struct Findings {
@@ -74,6 +76,7 @@ template <typename P> DEVICE_INLINE Findings examine_packs(const Arguments &job)
 template <typename P>
 __global__ void __launch_bounds__(BLOCK_THREADS) check_gradient(Arguments job) {
     kernel_begin();
+    job.stamp.take();
     /* Read first and used last, so that the work hides its trip over the bus. */
     uint32_t least_bad_end =
         job.least_bad_end != nullptr && grid_thread() == 0 ? *job.least_bad_end : 0;
@@ -113,6 +116,7 @@ cudaError_t check_launch(const LaunchContext *context, const Operation *operatio
     const Tensor *gradient = &operation->operands[OPERAND_INPUT];
     uint32_t blocks = check_blocks(operation);
     Arguments job;
+    job.stamp = stamp_make(context->stamp);
     job.gradient = gradient->data;
     job.state = operand_data<StepState>(operation, OPERAND_STATE);
     job.least_bad_end = operand_data<uint32_t>(operation, OPERAND_SECOND_INPUT);

@@ -2,16 +2,19 @@
  * break a chain of dependent launches. */
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/stamp.cuh"
 
 namespace {
 
 struct ZeroArguments {
     uint8_t *data;
     size_t bytes;
+    Stamp stamp;
 };
 
 __global__ void __launch_bounds__(BLOCK_THREADS) fill_zero(ZeroArguments job) {
     kernel_begin();
+    job.stamp.take();
     size_t at = ((size_t)blockIdx.x * BLOCK_THREADS + threadIdx.x) * sizeof(uint4);
     if (at + sizeof(uint4) <= job.bytes) {
         *reinterpret_cast<uint4 *>(job.data + at) = make_uint4(0, 0, 0, 0);
@@ -50,7 +53,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS) fill_random(RandomArguments job
 
 cudaError_t zero_launch(const LaunchContext *context, const Operation *operation) {
     const Tensor *output = &operation->operands[OPERAND_OUTPUT];
-    ZeroArguments job = {static_cast<uint8_t *>(output->data), tensor_bytes(output)};
+    ZeroArguments job = {static_cast<uint8_t *>(output->data), tensor_bytes(output),
+                         stamp_make(context->stamp)};
     uint32_t blocks = divide_up((int64_t)job.bytes, BLOCK_THREADS * sizeof(uint4));
     return blocks > 0 ? launch_kernel(context, fill_zero, blocks, job) : cudaSuccess;
 }

@@ -4,6 +4,7 @@
 
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/kernels/geometry.cuh"
+#include "device/cuda/kernels/stamp.cuh"
 #include "device/cuda/kernels/sums.cuh"
 
 namespace {
@@ -21,6 +22,7 @@ struct Arguments {
     int32_t *labels;
     double *labelled;         /* or NULL */
     uint32_t sample_elements; /* 0 without OUTPUT */
+    Stamp stamp;
 };
 
 struct Source {
@@ -104,6 +106,7 @@ template <typename Stored, int WIDTH>
 __global__ void __launch_bounds__(BLOCK_THREADS, 4) input_build(Arguments job) {
     __shared__ Source shared_source;
     kernel_begin();
+    job.stamp.take();
     if (threadIdx.x == 0) {
         shared_source = source_find(job);
     }
@@ -154,6 +157,7 @@ cudaError_t build_launch(const LaunchContext *context, const Operation *operatio
 
 cudaError_t input_launch(const LaunchContext *context, const Operation *operation) {
     Arguments job;
+    job.stamp = stamp_make(context->stamp);
     job.input = operation->input;
     bool has_image = operation_has(operation, OPERAND_OUTPUT);
     job.label = geometry_make(&operation->operands[OPERAND_SECOND_OUTPUT]);

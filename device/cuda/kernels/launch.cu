@@ -102,3 +102,9 @@ cudaError_t kernels_launch(const LaunchContext *context, const Operation *operat
     Family family = family_find(operation);
     return family.launch != nullptr ? family.launch(context, operation) : cudaErrorNotSupported;
 }
+
+/* These begin the phases of a step. */
+bool kernels_take_stamp(const Operation *operation) {
+    return operation->kind == OPERATION_INPUT || operation->kind == OPERATION_CHECK ||
+           (operation->kind == OPERATION_ZERO && operation_has(operation, OPERAND_OUTPUT));
+}

@@ -2,17 +2,12 @@
  * All act only after their predecessor has really ended. */
 #include "device/cuda/kernels/families.cuh"
 #include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/stamp.cuh"
 
 namespace {
 
 /* One block, because the state may advance only after every thread has read it. */
 constexpr uint32_t FINISH_THREADS = 1024;
-
-DEVICE_INLINE int64_t clock_read_ns() {
-    int64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
-    return now;
-}
 
 struct FinishArguments {
     FinishParameters finish;
@@ -100,20 +95,11 @@ __global__ void __launch_bounds__(FINISH_THREADS) step_finish(FinishArguments jo
     *job.state = state;
 }
 
-struct StampArguments {
-    int64_t *stamp;
-    volatile int64_t *copy; /* for the host to watch; or NULL */
-};
-
 /* Admits its successor first, so that a stamp does not expose that kernel's launch. */
-__global__ void step_stamp(StampArguments job) {
+__global__ void step_stamp(Stamp stamp) {
     kernel_admit_successor();
     kernel_await_predecessor();
-    int64_t now_ns = clock_read_ns();
-    *job.stamp = now_ns;
-    if (job.copy != nullptr) {
-        *job.copy = now_ns;
-    }
+    stamp.take();
 }
 
 /* Admits no successor, which would hold multiprocessors that other streams could use. */
@@ -160,9 +146,7 @@ cudaError_t finish_launch(const LaunchContext *context, const Operation *operati
 }
 
 cudaError_t stamp_launch(const LaunchContext *context, const Operation *operation) {
-    StampArguments job = {operand_data<int64_t>(operation, OPERAND_OUTPUT),
-                          operand_data<int64_t>(operation, OPERAND_SECOND_OUTPUT)};
-    return launch_kernel(context, step_stamp, 1, job, 1);
+    return launch_kernel(context, step_stamp, 1, stamp_make(operation), 1);
 }
 
 cudaError_t delay_launch(const LaunchContext *context, const Operation *operation) {

@@ -34,5 +34,5 @@ Status staging_copy(const StreamContext *stream_context, const Tensor *source, c
     copy.copy = (CopyParameters){.scale = 1, .channels = source->shape.channels};
     copy.operands[OPERAND_INPUT] = *source;
     copy.operands[OPERAND_OUTPUT] = *target;
-    return stream_launch(stream_context, &copy, NULL); /* a copy needs no workspace */
+    return stream_launch(stream_context, NULL, &copy, NULL); /* a copy needs no workspace */
 }

@@ -73,7 +73,7 @@ static Status launch(const Trial *trial) {
     void *workspace = trial->cuda->tuner.scratch.memory;
     const Plan *plan = trial->plan;
     if (plan == NULL) {
-        return stream_launch(stream_of(trial), trial->slot, workspace);
+        return stream_launch(stream_of(trial), NULL, trial->slot, workspace);
     }
     Task taken = *trial->task;
     taken.prologue = plan->info.took_prologue ? taken.prologue : NULL;

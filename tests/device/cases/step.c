@@ -90,6 +90,8 @@ static void verify_order(const Case *test, const unsigned char *memory, Text *fa
         const Operation *operation = &test->operations[i];
         if (operation->kind == OPERATION_DELAY) {
             earliest_ns += operation->delay_ns - TICK_NS;
+        }
+        if (operation->kind != OPERATION_STAMP && operation->kind != OPERATION_FINISH) {
             continue;
         }
         int64_t time_ns = read_time(operation, memory);
@@ -117,6 +119,22 @@ static void build_order(Case *test, OperationKind kind, const void *stream, unsi
     test->verify = verify_order;
 }
 
+static void build_stamped(Case *test, OperationKind kind, const void *unused, unsigned with) {
+    (void)unused, (void)with;
+    add_stamp(test);
+    Tensor *operands = case_add_operation(test, kind)->operands;
+    StepState state = case_typical_state();
+    if (kind == OPERATION_CHECK) {
+        operands[OPERAND_INPUT] = case_vector(test, NUMBER_FP32, 70001, -1, 1);
+        operands[OPERAND_STATE] = case_state(test, &state);
+    } else {
+        operands[OPERAND_OUTPUT] = case_vector(test, NUMBER_FP32, 70001, -1, 1);
+    }
+    add_stamp(test);
+    test->chained = true;
+    test->verify = verify_order;
+}
+
 void cases_run_step(Suite *suite) {
     static const unsigned forms[] = {0, WITH_SKIP, WITH_SKIP | WITH_NON_FINITE};
     static const char *const poisons[] = {"a step late", "on its step", "a step early"};
@@ -133,6 +151,8 @@ void cases_run_step(Suite *suite) {
     for (int i = 0; i < COUNT_OF(poisons); i++) {
         suite_run_row(suite, (Row){build_poison, OPERATION_POISON, &i, 0, COVER_TYPES}, poisons[i]);
     }
+    suite_run_row(suite, (Row){build_stamped, OPERATION_ZERO, NULL, 0, COVER_FP32}, "stamped");
+    suite_run_row(suite, (Row){build_stamped, OPERATION_CHECK, NULL, 0, COVER_FP32}, "stamped");
     for (Stream stream = STREAM_COMPUTE; stream <= STREAM_COMM; stream++) {
         suite_run_row(suite, (Row){build_order, OPERATION_DELAY, &stream, 0, COVER_FP32},
                       streams[stream]);

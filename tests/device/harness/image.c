@@ -54,7 +54,7 @@ Image image_create(Case *test) {
 }
 
 static void pass_on(Buffer *link, const Operation *next, const unsigned char *result) {
-    if (next->kind == OPERATION_SPLIT) { /* the link may not have been stored */
+    if (link == NULL || next->kind == OPERATION_SPLIT) { /* which may not have been stored */
         return;
     }
     double roundoff = buffer_roundoff(link->tensor.type);
@@ -76,7 +76,7 @@ void image_predict(Case *test, const unsigned char *result) {
     for (int i = 0; i < test->operation_count; i++) {
         const Operation *operation = &test->operations[i];
         reference_run(operation);
-        if (test->chained && i + 1 < test->operation_count) {
+        if (test->chained && i + 1 < test->operation_count - test->offers_weight_gradient) {
             pass_on(case_operand(operation, OPERAND_OUTPUT), operation + 1, result);
         }
     }
