@@ -68,16 +68,21 @@ struct ShuffleArguments {
 template <typename P>
 __global__ void __launch_bounds__(BLOCK_THREADS) shuffle(ShuffleArguments job) {
     kernel_begin();
-    uint32_t index = grid_thread();
-    if (index < job.map.to.elements) {
-        uint32_t rest = job.channel_run.quotient(index);
+    uint32_t first = grid_thread() * P::WIDTH;
+    if (first >= job.map.to.elements) {
+        return;
+    }
+    float values[P::WIDTH];
+#pragma unroll
+    for (uint32_t i = 0; i < P::WIDTH; i++) {
+        uint32_t rest = job.channel_run.quotient(first + i);
         uint32_t channel = job.map.to.channels.split(rest);
         uint32_t member = channel;
         uint32_t group = job.groups.split(member);
-        uint32_t source =
-            index + (group * job.group_channels + member - channel) * job.channel_run.value;
-        pack_load<P>(job.map.input, source).store(job.map.output, index);
+        uint32_t shift = (group * job.group_channels + member - channel) * job.channel_run.value;
+        values[i] = element_load<P>(job.map.input, first + i + shift);
     }
+    pack_write<P>(job.map.output, first, values);
 }
 
 } // namespace
@@ -94,11 +99,11 @@ cudaError_t resample_launch(const LaunchContext *context, const Operation *opera
 
 cudaError_t shuffle_launch(const LaunchContext *context, const Operation *operation) {
     Mapping map = mapping_make(operation);
-    map.width = 1;
+    map.width = map.to.elements % WIDE == 0 ? WIDE : 1;
     ShuffleArguments job = {map, divisor_make(map.to.channel_stride),
                             divisor_make(operation->shuffle_groups),
                             map.to.channels.value / operation->shuffle_groups};
-    return with_pack<1>(map.type, [&](auto pack) {
+    return with_pack(map.type, map.width, [&](auto pack) {
         return launch_kernel(context, shuffle<decltype(pack)>, map.blocks(), job);
     });
 }
