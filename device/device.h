@@ -78,11 +78,15 @@ typedef struct Task {
     const Operation *operation;
     const Operation *epilogue;
     Stream stream;
+    /* Of the same layer as an input gradient with a prologue, and the only other reader of their
+     * INPUT. A kernel that takes it takes the prologue too, and need not store that tensor. */
+    const Operation *weight_gradient;
 } Task;
 
 typedef struct KernelInfo {
     bool took_prologue; /* what a back end declines, the caller prepares as tasks of their own */
     bool took_epilogue;
+    bool took_weight_gradient;
     bool tensor_cores;
     bool forced; /* by AMPTRAIN_PROVIDER */
     /* Dropped while this task was tuned: for their numbers, or as forced kernels that fail. */

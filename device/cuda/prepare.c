@@ -10,6 +10,7 @@ struct Kernel {
     Operation prologue;
     Operation operation;
     Operation epilogue;
+    Operation weight_gradient;
     size_t workspace_bytes;
 };
 
@@ -23,6 +24,10 @@ static void copy_task(Kernel *kernel, const Task *task, const KernelInfo *info) 
     if (info->took_epilogue) {
         kernel->epilogue = *task->epilogue;
         kernel->task.epilogue = &kernel->epilogue;
+    }
+    if (info->took_weight_gradient) {
+        kernel->weight_gradient = *task->weight_gradient;
+        kernel->task.weight_gradient = &kernel->weight_gradient;
     }
 }
 

@@ -42,7 +42,7 @@ static int search_faulty(const Provider *provider, const Task *task, const Plan 
     faulty_plans = count;
     cuda->tuner.wrong_candidates = 0;
     Search search;
-    assert_ok(search_begin(cuda, task, unfused, &search));
+    assert_ok(search_begin(cuda, task, unfused, NULL, &search));
     search_ask(&search, &faulty, false);
     assert_false(search.broken);
     assert_int_equal(search.found, expect_plan);
@@ -100,7 +100,7 @@ static void a_fused_kernel_is_dropped_for_any_wrong_output(void **state) {
     Operation statistics = {.kind = OPERATION_BATCHNORM_STATISTICS,
                             .operands = {[OPERAND_INPUT] = convolution.operands[OPERAND_OUTPUT],
                                          [OPERAND_SUMS] = allocate(pairs, NUMBER_FP64)}};
-    Task task = {&apply, &convolution, &statistics, STREAM_COMPUTE};
+    Task task = {&apply, &convolution, &statistics, STREAM_COMPUTE, NULL};
     if (!PROVIDER_CONV3X3.applies(&PROVIDER_CONV3X3, cuda, &task)) {
         skip();
     }

@@ -53,6 +53,20 @@ static void all_buckets_but_the_last_start_during_backward_if_they_may(void **st
     planned_free(overlapped);
 }
 
+static void a_weight_gradient_is_offered_only_where_nothing_else_reads_the_gradient(void **state) {
+    (void)state;
+#define IS_OFFERED (program_find_weight_gradient(list, (int)(it - list->items)) >= 0)
+    ASSERT_COUNT(RESNET20(DEFAULTS), IS_OFFERED, CONVOLUTIONS - 1);
+    ASSERT_COUNT(RESNET20(SMALL_BUCKETS), IS_OFFERED, CONVOLUTIONS - 1);
+    ASSERT_COUNT(RESNET20("exec.fuse=false"), IS_OFFERED, 0);
+    /* The add passes the norm's gradient on to both convolutions. */
+    ASSERT_COUNT(RESNET20("model.name=null",
+                          "model.layers=[{type: conv, name: a, out: 8, kernel: 1}, "
+                          "{type: conv, name: b, out: 8, kernel: 1}, {type: add, input: [a, b]}, "
+                          "batchnorm, global_avgpool, linear]"),
+                 it->slot == SLOT_WEIGHT_GRADIENT, 0);
+}
+
 static void the_buckets_carry_every_gradient_once_from_the_last_to_the_first(void **state) {
     (void)state;
     Planned *planned = RESNET20(SMALL_BUCKETS);
@@ -474,6 +488,7 @@ int main(void) {
         cmocka_unit_test(a_folded_epilogue_adds_no_write_of_its_own),
         cmocka_unit_test(three_repeated_convolutions_save_a_tenth_of_resnet50s_activations),
         cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),
+        cmocka_unit_test(a_weight_gradient_is_offered_only_where_nothing_else_reads_the_gradient),
         cmocka_unit_test(the_buckets_carry_every_gradient_once_from_the_last_to_the_first),
         cmocka_unit_test(no_gradient_is_summed_between_accumulated_passes),
         cmocka_unit_test(a_batch_norm_takes_one_collective_each_way),

@@ -35,16 +35,21 @@ static Status prepare_convolutions(Executor *executor) {
     for (int index = 0; index < list->count; index++) {
         Instruction *convolution = &list->items[index];
         if (convolution->kind != INSTRUCTION_OPERATION ||
-            operation_flops(&convolution->operation) == 0) {
+            operation_flops(&convolution->operation) == 0 || convolution->is_folded) {
             continue;
         }
         Instruction *first = &list->items[program_find_chain_start(list, index)];
         Instruction *last = &list->items[program_find_chain_end(list, index)];
+        int weight = program_find_weight_gradient(list, index);
         Task task = {first != convolution ? &first->operation : NULL, &convolution->operation,
-                     last != convolution ? &last->operation : NULL, convolution->stream};
+                     last != convolution ? &last->operation : NULL, convolution->stream,
+                     weight >= 0 ? &list->items[weight].operation : NULL};
         TRY(prepare_task(executor->device, convolution, &task));
         first->is_folded |= first != convolution && convolution->info.took_prologue;
         last->is_folded |= last != convolution && convolution->info.took_epilogue;
+        if (weight >= 0) {
+            list->items[weight].is_folded = convolution->info.took_weight_gradient;
+        }
     }
     return STATUS_OK;
 }

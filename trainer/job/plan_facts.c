@@ -60,7 +60,9 @@ static void add_fused_name(PassFacts *pass, const char *name) {
  */
 static const Instruction *find_owner(const Instruction *instruction) {
     const Instruction *owner = instruction;
-    while (instruction->is_folded && operation_flops(&owner->operation) == 0) {
+    bool seeks_own_layer = instruction->slot == SLOT_WEIGHT_GRADIENT;
+    while (instruction->is_folded && (owner->is_folded || operation_flops(&owner->operation) == 0 ||
+                                      (seeks_own_layer && owner->layer != instruction->layer))) {
         owner += instruction->slot == SLOT_PROLOGUE ? 1 : -1;
     }
     return owner;
@@ -88,8 +90,10 @@ static void add_instruction(const LayerGraph *graph, const Program *program,
     if (instruction->is_folded) { /* the tensor between the two is not read back from memory */
         const Instruction *reader = instruction->slot == SLOT_PROLOGUE ? owner : instruction;
         pass->bytes -= (double)tensor_bytes(&reader->operation.operands[OPERAND_INPUT]);
-        if (instruction->slot == SLOT_EPILOGUE &&
-            operation_has(&instruction->operation, OPERAND_OUTPUT)) {
+        if (instruction->slot == SLOT_WEIGHT_GRADIENT) { /* nor is it stored */
+            pass->bytes -= (double)tensor_bytes(&reader->operation.operands[OPERAND_INPUT]);
+        } else if (instruction->slot == SLOT_EPILOGUE &&
+                   operation_has(&instruction->operation, OPERAND_OUTPUT)) {
             /* Its write takes the place of the convolution's. */
             pass->bytes -= (double)tensor_bytes(&owner->operation.operands[OPERAND_OUTPUT]);
         }

@@ -85,10 +85,15 @@ static void emit_weight_gradient(Planner *planner, int index, View gradient) {
     bool needs_cast = flat.tensor.type != state->weight.tensor.type;
     View target = needs_cast ? view_like(planner, state->weight) : flat;
     bool is_transposed = layer->type == LAYER_CONV_TRANSPOSE;
-    emit_operation(planner, describe(planner, index, DIRECTION_WEIGHT_GRADIENT),
-                   (Operands){{[OPERAND_INPUT] = is_transposed ? state->input : gradient,
-                               [OPERAND_SAVED] = is_transposed ? gradient : state->input,
-                               [OPERAND_OUTPUT] = target}});
+    /* A norm that alone reads the output gives its gradient to this layer alone. And a temporary
+     * has no memory before its own instruction. */
+    bool is_offered = state->centred_by >= 0 && target.reference.buffer < BUFFER_FIXED_COUNT;
+    emit_instruction(planner,
+                     (Instruction){.operation = describe(planner, index, DIRECTION_WEIGHT_GRADIENT),
+                                   .slot = is_offered ? SLOT_WEIGHT_GRADIENT : SLOT_OWN},
+                     &(Operands){{[OPERAND_INPUT] = is_transposed ? state->input : gradient,
+                                  [OPERAND_SAVED] = is_transposed ? gradient : state->input,
+                                  [OPERAND_OUTPUT] = target}});
     if (needs_cast) {
         emit_copy(planner, flat, target, 1, false);
     }

@@ -66,6 +66,25 @@ int program_find_chain_end(const InstructionList *list, int index) {
     return has_epilogue ? index + 1 : index;
 }
 
+int program_find_weight_gradient(const InstructionList *list, int index) {
+    enum { SEARCH_DISTANCE = 32 };
+    const Instruction *items = list->items;
+    if (items[index].operation.kind != OPERATION_CONVOLUTION_INPUT_GRADIENT ||
+        program_find_chain_start(list, index) == index) {
+        return -1;
+    }
+    for (int found = index + 1; found < MINIMUM(list->count, index + SEARCH_DISTANCE); found++) {
+        if (items[found].slot == SLOT_WEIGHT_GRADIENT && items[found].layer == items[index].layer) {
+            int passed = index;
+            while (passed < found && !instructions_conflict(&items[passed], &items[found])) {
+                passed++;
+            }
+            return passed == found ? found : -1;
+        }
+    }
+    return -1;
+}
+
 size_t program_count_bytes(const Program *program) {
     size_t bytes = program->arena_bytes;
     for (int buffer = 0; buffer < BUFFER_FIXED_COUNT; buffer++) {

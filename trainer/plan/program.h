@@ -54,8 +54,9 @@ typedef enum InstructionKind {
     INSTRUCTION_READ_BACK /* the host waits for the overflow flag in STATE */
 } InstructionKind;
 
-/* A prologue is offered to the instruction after it, an epilogue to the one before; see Task. */
-typedef enum Slot { SLOT_OWN, SLOT_PROLOGUE, SLOT_EPILOGUE } Slot;
+/* A prologue is offered to the instruction after it, an epilogue to the one before; see Task. A
+ * weight gradient is offered to its layer's input gradient, and keeps its own place and stream. */
+typedef enum Slot { SLOT_OWN, SLOT_PROLOGUE, SLOT_EPILOGUE, SLOT_WEIGHT_GRADIENT } Slot;
 
 typedef struct Instruction {
     InstructionKind kind;
@@ -125,6 +126,8 @@ bool instructions_conflict(const Instruction *first, const Instruction *second);
 /* The first and last instruction of the chain that `index` belongs to. */
 int program_find_chain_start(const InstructionList *list, int index);
 int program_find_chain_end(const InstructionList *list, int index);
+/* The weight gradient that may run inside the chain of the convolution at `index`; or -1. */
+int program_find_weight_gradient(const InstructionList *list, int index);
 /* The fixed buffers but the data set's, and the arena. */
 size_t program_count_bytes(const Program *program);
 

@@ -192,7 +192,7 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     info->took_prologue = variant.prologue && offers_norm_prologue(task, false, true);
     info->took_epilogue = variant.epilogue && offers_norm_epilogue(context, task);
     Task taken = {info->took_prologue ? task->prologue : nullptr, task->operation,
-                  info->took_epilogue ? task->epilogue : nullptr, task->stream};
+                  info->took_epilogue ? task->epilogue : nullptr, task->stream, nullptr};
     if (!operation_suits(context, task->operation) || !lay_out(context, taken, variant, plan)) {
         return false;
     }

@@ -1,10 +1,9 @@
 /* The forward direction and the input gradient. Each tile passes through the prologue in place, the
  * tensor cores, and the epilogue, with a barrier on either side of the multiplication. */
-#include <algorithm>
-
 #include "device/cuda/kernels/activation.cuh"
 #include "device/cuda/kernels/chain_end.cuh"
 #include "device/cuda/kernels/instructions.cuh"
+#include "device/cuda/kernels/sums.cuh"
 #include "device/cuda/thin1x1/thin1x1.cuh"
 
 namespace {
@@ -16,6 +15,8 @@ struct Arguments {
     uint4 *output;
     ChainEnd prologue;
     ChainEnd epilogue;
+    const uint4 *input; /* of the layer, for the weight gradient */
+    GridSums weight_gradient;
 };
 
 struct Rows {
@@ -57,7 +58,60 @@ struct Coefficients : NormCoefficients {
     float offset;
 };
 
-template <NumberType TYPE, bool BACKWARD> struct Block {
+/* Warps take the parts in turn. Both factors are read transposed, since rows are summed over. */
+template <NumberType TYPE> struct WeightSums {
+    float totals[THIN_WARP_PARTS][4];
+
+    /* Calls `use(totals, step of the source, pack of the input)`. */
+    template <typename Use> DEVICE_INLINE void visit_parts(const ThinPlan &plan, Use use) {
+#pragma unroll
+        for (uint32_t i = 0; i < THIN_WARP_PARTS; i++) {
+            uint32_t step = threadIdx.x / WARP_THREADS + i * (THIN_THREADS / WARP_THREADS);
+            if (step < plan.parts) {
+                uint32_t pack = plan.result.packs.split(step);
+                use(totals[i], step, pack);
+            }
+        }
+    }
+
+    DEVICE_INLINE void add(const ThinPlan &plan, Rows rows, const uint4 *stage) {
+        uint32_t lane = threadIdx.x % WARP_THREADS;
+        visit_parts(plan, [&](float(&own)[4], uint32_t step, uint32_t pack) {
+            const uint4 *source = stage +
+                                  (lane % WIDE + lane / THIN_WARP_ROWS * WIDE) * plan.source.pitch +
+                                  min(2 * step + lane / WIDE % 2, plan.source.packs.value - 1);
+            const uint4 *input =
+                stage + plan.input_start + lane % THIN_WARP_ROWS * plan.result.pitch + pack;
+#pragma unroll 2
+            for (uint32_t row = 0; row < rows.count; row += THIN_WARP_ROWS) {
+                uint32_t left[4] = {};
+                uint32_t right[2] = {};
+                matrices_load<true>(left, source + row * plan.source.pitch);
+                matrices_load_transposed(right, input + row * plan.result.pitch);
+                matrices_multiply<TYPE>(own, left, right[0], right[1]);
+            }
+        });
+    }
+
+    DEVICE_INLINE void close(const Arguments &job) {
+        const ThinPlan &plan = job.plan;
+        uint32_t lane = threadIdx.x % WARP_THREADS;
+        visit_parts(plan, [&](float(&own)[4], uint32_t step, uint32_t pack) {
+#pragma unroll
+            for (uint32_t i = 0; i < 4; i++) {
+                uint32_t filter = (2 * step + i / 2) * WIDE + lane / 4;
+                if (filter < plan.source.packs.value * WIDE) {
+                    job.weight_gradient.add(blockIdx.x,
+                                            (filter * plan.result.packs.value + pack) * WIDE +
+                                                lane % 4 * 2 + i % 2,
+                                            own[i]);
+                }
+            }
+        });
+    }
+};
+
+template <NumberType TYPE, bool BACKWARD, bool SUMS_WEIGHTS> struct Block {
     using P = Pack<TYPE, WIDE>;
 
     const Arguments &job;
@@ -91,6 +145,11 @@ template <NumberType TYPE, bool BACKWARD> struct Block {
             fetch_beside(job.prologue, plan.source, rows, stage);
             if constexpr (BACKWARD) {
                 fetch_beside(job.epilogue, plan.result, rows, stage);
+            }
+            if constexpr (SUMS_WEIGHTS) {
+                visit(plan.result, rows, [&](uint32_t slot, uint32_t, uint32_t index) {
+                    async_copy_pack(stage + plan.input_start + slot, job.input + index);
+                });
             }
         }
         async_close_group();
@@ -221,7 +280,9 @@ template <NumberType TYPE, bool BACKWARD> struct Block {
                                            : normalize(pack, stage, place, index);
             pack = P::narrow(values.at);
             pack.store(stage + slot, 0);
-            pack.store(job.prologue.output, index * WIDE);
+            if constexpr (!SUMS_WEIGHTS) {
+                pack.store(job.prologue.output, index * WIDE);
+            }
         });
     }
 
@@ -327,13 +388,14 @@ template <NumberType TYPE, bool BACKWARD> struct Block {
     }
 };
 
-template <NumberType TYPE, bool BACKWARD>
+template <NumberType TYPE, bool BACKWARD, bool SUMS_WEIGHTS = false>
 __global__ void __launch_bounds__(THIN_THREADS, 1) thin1x1_fused(const Arguments job) {
     if (!has_ampere_instructions()) {
         return;
     }
     const ThinPlan &plan = job.plan;
-    Block<TYPE, BACKWARD> block = {job, {}, {}, {}, {}, 0};
+    Block<TYPE, BACKWARD, SUMS_WEIGHTS> block = {job, {}, {}, {}, {}, 0};
+    WeightSums<TYPE> weight_sums = {};
     auto find_stage = [&](uint32_t turn) {
         return shared_packs() + turn % THIN_STAGES * plan.stage_packs;
     };
@@ -348,9 +410,15 @@ __global__ void __launch_bounds__(THIN_THREADS, 1) thin1x1_fused(const Arguments
         __syncthreads();
         block.fetch(tile + (THIN_STAGES - 1) * gridDim.x, find_stage(turn + THIN_STAGES - 1));
         block.multiply(rows, find_stage(turn));
+        if constexpr (SUMS_WEIGHTS) {
+            weight_sums.add(plan, rows, find_stage(turn));
+        }
         async_await_groups<THIN_STAGES - 2>();
         __syncthreads();
         block.run_epilogue(rows, find_stage(turn));
+    }
+    if constexpr (SUMS_WEIGHTS) {
+        weight_sums.close(job);
     }
     if (job.epilogue.is_present()) {
         block.close();
@@ -362,18 +430,28 @@ __global__ void __launch_bounds__(THIN_THREADS, 1) thin1x1_fused(const Arguments
 cudaError_t thin1x1_launch(const LaunchContext *context, const Task *task, const ThinPlan &plan) {
     const Operation *operation = task->operation;
     const Operation *head = task->prologue != nullptr ? task->prologue : operation;
-    Arguments job = {plan,
-                     operand_data<uint4>(head, OPERAND_INPUT),
-                     operand_data<uint4>(operation, OPERAND_WEIGHT),
-                     operand_data<uint4>(operation, OPERAND_OUTPUT),
-                     chain_end_make(task->prologue),
-                     chain_end_make(task->epilogue)};
-    void (*const kernels[2][2])(Arguments) = {
-        {thin1x1_fused<NUMBER_FP16, false>, thin1x1_fused<NUMBER_FP16, true>},
-        {thin1x1_fused<NUMBER_BF16, false>, thin1x1_fused<NUMBER_BF16, true>}};
-    auto kernel = kernels[operation->operands[OPERAND_INPUT].type == NUMBER_BF16]
-                         [operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT];
-    return launch_with_shared(context, kernel,
-                              std::min(plan.tiles, (uint32_t)context->multiprocessors), job,
-                              THIN_THREADS, plan.shared_bytes);
+    Arguments job = {
+        plan,
+        operand_data<uint4>(head, OPERAND_INPUT),
+        operand_data<uint4>(operation, OPERAND_WEIGHT),
+        operand_data<uint4>(operation, OPERAND_OUTPUT),
+        chain_end_make(task->prologue),
+        chain_end_make(task->epilogue),
+        nullptr,
+        grid_sums_make(context, nullptr, plan.parts > 0, plan.blocks, thin1x1_count_weights(plan))};
+    if (plan.parts > 0) {
+        job.input = operand_data<uint4>(task->weight_gradient, OPERAND_SAVED);
+        job.weight_gradient.rounded = operand_floats(task->weight_gradient, OPERAND_OUTPUT);
+    }
+    void (*const kernels[2][3])(Arguments) = {
+        {thin1x1_fused<NUMBER_FP16, false>, thin1x1_fused<NUMBER_FP16, true>,
+         thin1x1_fused<NUMBER_FP16, true, true>},
+        {thin1x1_fused<NUMBER_BF16, false>, thin1x1_fused<NUMBER_BF16, true>,
+         thin1x1_fused<NUMBER_BF16, true, true>}};
+    auto kernel =
+        kernels[operation->operands[OPERAND_INPUT].type == NUMBER_BF16]
+               [plan.parts > 0 ? 2 : operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT];
+    return grid_sums_finish(
+        context, job.weight_gradient,
+        launch_with_shared(context, kernel, plan.blocks, job, THIN_THREADS, plan.shared_bytes));
 }

@@ -1,6 +1,7 @@
 /* Decides which tasks the thin 1x1 kernel takes, and lays out its shared memory. */
 #include <algorithm>
 
+#include "device/cuda/kernels/sums.cuh"
 #include "device/cuda/thin1x1/thin1x1.cuh"
 #include "device/cuda/tuning/family.h"
 
@@ -12,9 +13,14 @@ constexpr uint32_t MAX_TILE_ROWS = 1024;
 struct Variant {
     uint32_t tile_bytes; /* of a stage and the result, at most */
     bool prologue;
+    bool weight_gradient;
 };
 
-constexpr Variant VARIANTS[] = {{48 << 10, true}, {24 << 10, true}, {48 << 10, false}};
+constexpr Variant VARIANTS[] = {{48 << 10, true, false},
+                                {24 << 10, true, false},
+                                {48 << 10, false, false},
+                                {56 << 10, true, true},
+                                {32 << 10, true, true}};
 
 bool suits(const LaunchContext *context, const Operation *operation) {
     const Shape &source = operation->operands[OPERAND_INPUT].shape;
@@ -62,6 +68,8 @@ uint32_t lay_out(const Task &task, uint32_t tile_rows, ThinPlan *plan) {
     place_side(task.prologue, &plan->source, plan);
     place_side(task.epilogue, &plan->result, plan);
     uint32_t result_packs = tile_rows * plan->result.pitch;
+    plan->input_start = plan->stage_packs;
+    plan->stage_packs += plan->parts > 0 ? result_packs : 0;
     plan->result_start = THIN_STAGES * plan->stage_packs;
     plan->filter_start = plan->result_start + result_packs;
     /* At the end, each thread's sums pass through the same memory. */
@@ -81,7 +89,7 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
         VARIANTS[index].prologue && offers_norm_prologue(task, true) && can_fuse(task->prologue);
     info->took_epilogue = offers_norm_epilogue(context, task, true) && can_fuse(task->epilogue);
     Task taken = {info->took_prologue ? task->prologue : nullptr, operation,
-                  info->took_epilogue ? task->epilogue : nullptr, task->stream};
+                  info->took_epilogue ? task->epilogue : nullptr, task->stream, nullptr};
 
     ThinPlan *plan = family_tiling<ThinPlan>(family_plan);
     const Tensor &source = operation->operands[OPERAND_INPUT];
@@ -99,6 +107,16 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     /* One that narrows starts at the end, which the cache still holds of the layer before. */
     plan->descends = plan->source.packs.value > plan->result.packs.value;
 
+    if (VARIANTS[index].weight_gradient) {
+        plan->parts = plan->steps * plan->result.packs.value;
+        info->took_weight_gradient = true;
+        if (!info->took_prologue || task->weight_gradient == nullptr ||
+            !is_channels_last(task->weight_gradient) ||
+            plan->parts > THIN_WARP_PARTS * THIN_THREADS / WARP_THREADS) {
+            return false;
+        }
+    }
+
     /* A small tensor still gives each block a ring's worth of tiles. */
     uint32_t share = divide_up(plan->rows, THIN_WARP_ROWS * THIN_STAGES * context->multiprocessors);
     for (uint32_t rows = std::min(share * THIN_WARP_ROWS, MAX_TILE_ROWS); rows > 0;
@@ -106,7 +124,10 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
         bool is_small = lay_out(taken, rows, plan) <= VARIANTS[index].tile_bytes;
         if ((is_small || rows == THIN_WARP_ROWS) &&
             plan->shared_bytes <= (uint32_t)context->shared_limit_bytes) {
-            TEXT_SET(info->engine, "%u rows", rows);
+            plan->blocks = std::min(plan->tiles, (uint32_t)context->multiprocessors);
+            family_plan->workspace_bytes = grid_sums_workspace_bytes(plan->parts > 0, plan->blocks,
+                                                                     thin1x1_count_weights(*plan));
+            TEXT_SET(info->engine, "%u rows%s", rows, plan->parts > 0 ? ", both gradients" : "");
             return true;
         }
     }

@@ -5,7 +5,11 @@
  * The data flow is conv1x1's: one block stays on each multiprocessor, with its next tiles on their
  * way into a ring of stages. But no size is a constant. A tile is one run of global memory, which
  * threads take in order, so that each keeps the same eight channels. Whatever the tensor cores read
- * or write has an odd pitch, which spreads eight rows over the banks. */
+ * or write has an odd pitch, which spreads eight rows over the banks.
+ *
+ * An input gradient may also sum the weight gradient, from the source's tile and one of the layer's
+ * input. The normalized source, which is the largest tensor of a widening layer, is then neither
+ * stored nor read again. */
 #ifndef AMPTRAIN_DEVICE_CUDA_THIN1X1_THIN1X1_CUH
 #define AMPTRAIN_DEVICE_CUDA_THIN1X1_THIN1X1_CUH
 
@@ -16,6 +20,8 @@ constexpr uint32_t THIN_STAGES = 4;
 /* A warp's share of a tile's result. Tensors have whole such rows, so masks have whole packs. */
 constexpr uint32_t THIN_WARP_ROWS = 16;
 constexpr uint32_t THIN_WARP_PACKS = 4;
+/* The weight gradient's parts of 16 filters and 8 channels that a warp has registers for. */
+constexpr uint32_t THIN_WARP_PARTS = 7;
 
 /* Sizes and starts count packs of 16 bytes. */
 struct ThinSide {
@@ -37,12 +43,19 @@ struct ThinPlan {
     /* The filter lies as it does in memory, but is padded with zeros to whole steps and columns. */
     uint32_t filter_rows;
     Divisor filter_pitch;
+    uint32_t parts;       /* of the weight gradient; 0 without it */
+    uint32_t input_start; /* in a stage: the layer's input, at the result's pitch */
     uint32_t stage_packs;
     uint32_t result_start; /* after the ring */
     uint32_t filter_start;
     uint32_t shared_bytes;
+    uint32_t blocks;
     bool descends;
 };
+
+inline uint32_t thin1x1_count_weights(const ThinPlan &plan) {
+    return plan.source.packs.value * WIDE * plan.result.packs.value * WIDE;
+}
 
 cudaError_t thin1x1_launch(const LaunchContext *context, const Task *task, const ThinPlan &plan);
 

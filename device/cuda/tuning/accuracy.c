@@ -1,7 +1,7 @@
 /* Two engines that disagree do not say which of them is wrong, and two of cuDNN's may share a
  * faulty kernel. So every plan of a bare operation, the libraries' and ours alike, is held against
  * the FP64 reference of checksum.h. A plan that fuses is then held against the chosen bare plan and
- * the separate kernels, in everything that the three write. */
+ * the separate kernels, in everything that they write. */
 #include "device/cuda/tuning/accuracy.h"
 
 #include "core/memory.h"
@@ -95,6 +95,11 @@ static Status run_task(const Trial *trial, const Plan *plan) {
     if (task->epilogue != NULL && !plan->info.took_epilogue) {
         TRY(trial_run(&(Trial){.cuda = cuda, .task = task, .slot = task->epilogue}));
     }
+    if (trial->plan->info.took_weight_gradient && !plan->info.took_weight_gradient) {
+        Task alone;
+        Trial own = trial_of_weight_gradient(trial, &alone);
+        TRY(trial_run(&own));
+    }
     return STATUS_OK;
 }
 
@@ -129,13 +134,17 @@ typedef struct Fingerprint {
 } Fingerprint;
 
 /* The halves of sums and moments differ in size, so each is compared on its own. */
-static Status list_outputs(const Task *task, Fingerprint *outputs, int *count) {
-    const Operation *links[] = {
-        task->prologue, problem_ends_in_split(task) ? NULL : task->operation, task->epilogue};
+static Status list_outputs(const Trial *trial, Fingerprint *outputs, int *count) {
+    const Task *task = trial->task;
+    bool has_weight_gradient = trial->plan->info.took_weight_gradient;
+    const Operation *links[] = {task->prologue,
+                                problem_ends_in_split(task) ? NULL : task->operation,
+                                task->epilogue, has_weight_gradient ? task->weight_gradient : NULL};
     for (int i = 0; i < COUNT_OF(links) * OPERAND_COUNT; i++) {
         const Operation *link = links[i / OPERAND_COUNT];
         OperandRole role = i % OPERAND_COUNT;
-        if (link == NULL || operation_access(link, role) < ACCESS_WRITE) {
+        bool is_unstored = has_weight_gradient && link == task->prologue && role == OPERAND_OUTPUT;
+        if (link == NULL || operation_access(link, role) < ACCESS_WRITE || is_unstored) {
             continue;
         }
         Tensor tensor = link->operands[role];
@@ -160,7 +169,7 @@ static Status measure_fused(const Trial *trial, const Plan *unfused, Fingerprint
     const LaunchContext *context = &trial->cuda->streams[trial->task->stream].launch;
     Buffer *scratch = &trial->cuda->tuner.scratch;
     int count = 0;
-    TRY(list_outputs(trial->task, outputs, &count));
+    TRY(list_outputs(trial, outputs, &count));
     TRY(cuda_grow_buffer(trial->cuda, scratch, sizeof outputs->segments[0]));
     for (int side = 0; side < 2; side++) {
         TRY(run_task(trial, side == 0 ? unfused : trial->plan));

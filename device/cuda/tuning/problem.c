@@ -89,4 +89,5 @@ void problem_describe(const Task *task, Text *text) {
                 operation->accumulate ? " accumulate" : "");
     describe_slot("prologue", task->prologue, text);
     describe_slot("epilogue", task->epilogue, text);
+    describe_slot("with", task->weight_gradient, text);
 }

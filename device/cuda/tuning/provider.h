@@ -68,6 +68,7 @@ struct Search {
 
     const Provider *provider;
     const Plan *unfused; /* the bare operation's, if the task has slots */
+    const Plan *weight_gradient_plan;
     Plan best;
     bool owns_best;
     double best_cost_us;
@@ -75,6 +76,7 @@ struct Search {
     char provider_best_engine[64];
     double prologue_us; /* as kernels of their own */
     double epilogue_us;
+    double weight_gradient_us;
     bool broken; /* the GPU has faulted */
     char last_reason[STATUS_MESSAGE_SIZE];
 };

@@ -1,5 +1,5 @@
-/* Compares the plans for one task. What counts is the whole task: a plan that declines the prologue
- * or the epilogue is charged that kernel's time. Before a plan becomes the best, its numbers are
+/* Compares the plans for one task. What counts is the whole task: a plan that declines a neighbour
+ * is charged that kernel's time. Before a plan becomes the best, its numbers are
  * checked. A plan that fails is dropped, unless it took the GPU down with it. */
 #include "device/cuda/tuning/search.h"
 
@@ -37,6 +37,21 @@ static Status time_slot(Search *search, const Operation *slot, double *time_us) 
     return STATUS_OK;
 }
 
+static Trial make_trial(const Search *search, const Plan *plan) {
+    return (Trial){search->cuda, search->task, plan, NULL, search->weight_gradient_plan};
+}
+
+static Status time_weight_gradient(Search *search) {
+    if (search->task->weight_gradient == NULL || !search->cuda->tuner.measures) {
+        return STATUS_OK;
+    }
+    Task alone;
+    Trial whole = make_trial(search, NULL);
+    Trial trial = trial_of_weight_gradient(&whole, &alone);
+    TRY(trial_run(&trial));
+    return trial_time_in_graph(&trial, &search->weight_gradient_us);
+}
+
 /* The fast engines for the other layout, or for exact FP32, work on transposed copies. */
 static size_t limit_workspace(const Operation *operation) {
     const Tensor *input = &operation->operands[OPERAND_INPUT];
@@ -44,10 +59,12 @@ static size_t limit_workspace(const Operation *operation) {
     return WORKSPACE_LIMIT + (may_transpose ? 2 * (size_t)operation_bytes(operation) : 0);
 }
 
-Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused, Search *search) {
+Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused,
+                    const Plan *weight_gradient_plan, Search *search) {
     *search = (Search){.cuda = cuda,
                        .task = task,
                        .unfused = unfused,
+                       .weight_gradient_plan = weight_gradient_plan,
                        .stream_context = &cuda->streams[task->stream],
                        .workspace_limit = limit_workspace(task->operation),
                        .best_cost_us = INFINITY,
@@ -62,7 +79,8 @@ Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused, Sea
     TRY(cuda_drain_streams(cuda));
     TRY(trial_fill_operands(cuda, task));
     TRY(time_slot(search, task->prologue, &search->prologue_us));
-    return time_slot(search, task->epilogue, &search->epilogue_us);
+    TRY(time_slot(search, task->epilogue, &search->epilogue_us));
+    return time_weight_gradient(search);
 }
 
 bool search_wants(const Search *search, int variant) {
@@ -89,9 +107,10 @@ static Status measure(const Search *search, const Plan *plan, double *task_us) {
         return FAILURE("it needs %s of workspace",
                        text_bytes((double)plan->workspace_bytes).characters);
     }
-    Trial trial = {.cuda = search->cuda, .task = search->task, .plan = plan};
+    Trial trial = make_trial(search, plan);
     double declined_us = (plan->info.took_prologue ? 0 : search->prologue_us) +
-                         (plan->info.took_epilogue ? 0 : search->epilogue_us);
+                         (plan->info.took_epilogue ? 0 : search->epilogue_us) +
+                         (plan->info.took_weight_gradient ? 0 : search->weight_gradient_us);
     double time_us = 0;
     TRY(trial_check(&trial));
     if (search->found) {
@@ -106,7 +125,7 @@ static Status measure(const Search *search, const Plan *plan, double *task_us) {
 
 static Status check_numbers(const Search *search, const Plan *plan) {
     Tuner *tuner = &search->cuda->tuner;
-    Trial trial = {.cuda = search->cuda, .task = search->task, .plan = plan};
+    Trial trial = make_trial(search, plan);
     Accuracy accuracy = {0};
     TRY(accuracy_measure(&trial, search->unfused, &accuracy));
     if (tuner->logs) {

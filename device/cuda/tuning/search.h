@@ -5,7 +5,8 @@
 #include "device/cuda/tuning/provider.h"
 
 /* Overwrites the task's operands. `unfused` is NULL for a bare operation. */
-Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused, Search *search);
+Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused,
+                    const Plan *weight_gradient_plan, Search *search);
 /* Enters the plan of the bare operation, which stays its owner's. */
 void search_enter_unfused(Search *search);
 /* Tries all that the provider offers. */

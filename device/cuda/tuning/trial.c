@@ -9,7 +9,7 @@
 
 enum { NAN_BYTE = 0xFF, SAMPLED_ELEMENTS = 64, MAX_REPEATS = 16 };
 /* In the order of filling, so that the operation decides about tensors that it shares. */
-enum { LINK_PROLOGUE, LINK_EPILOGUE, LINK_OPERATION };
+enum { LINK_WEIGHT_GRADIENT, LINK_PROLOGUE, LINK_EPILOGUE, LINK_OPERATION };
 
 static StreamContext *stream_of(const Trial *trial) {
     return &trial->cuda->streams[trial->task->stream];
@@ -30,7 +30,7 @@ static Status fill_operand(const StreamContext *stream_context, const Operation 
     float low = role == OPERAND_RUNNING || role == OPERAND_MOMENTS ? 0.5F : -1.0F;
     if (link == LINK_OPERATION && role == OPERAND_OUTPUT) {
         seed = CHECKSUM_OUTPUT_SEED;
-    } else if (link == LINK_OPERATION) {
+    } else if (link == LINK_OPERATION || link == LINK_WEIGHT_GRADIENT) {
         high = (float)pow(problem_count_terms(operation), -0.25);
         low = -high;
     } else if (role == OPERAND_MASK) {
@@ -55,7 +55,8 @@ static Status fill_operand(const StreamContext *stream_context, const Operation 
 
 Status trial_fill_operands(CudaDevice *cuda, const Task *task) {
     const StreamContext *stream_context = &cuda->streams[task->stream];
-    const Operation *links[] = {[LINK_PROLOGUE] = task->prologue,
+    const Operation *links[] = {[LINK_WEIGHT_GRADIENT] = task->weight_gradient,
+                                [LINK_PROLOGUE] = task->prologue,
                                 [LINK_EPILOGUE] = task->epilogue,
                                 [LINK_OPERATION] = task->operation};
     for (int link = 0; link < COUNT_OF(links); link++) {
@@ -69,6 +70,11 @@ Status trial_fill_operands(CudaDevice *cuda, const Task *task) {
     return CUDA_CALL(cudaStreamSynchronize, stream_context->launch.stream);
 }
 
+Trial trial_of_weight_gradient(const Trial *trial, Task *task) {
+    *task = (Task){.operation = trial->task->weight_gradient, .stream = trial->task->stream};
+    return (Trial){.cuda = trial->cuda, .task = task, .plan = trial->weight_gradient_plan};
+}
+
 static Status launch(const Trial *trial) {
     void *workspace = trial->cuda->tuner.scratch.memory;
     const Plan *plan = trial->plan;
@@ -78,6 +84,7 @@ static Status launch(const Trial *trial) {
     Task taken = *trial->task;
     taken.prologue = plan->info.took_prologue ? taken.prologue : NULL;
     taken.epilogue = plan->info.took_epilogue ? taken.epilogue : NULL;
+    taken.weight_gradient = plan->info.took_weight_gradient ? taken.weight_gradient : NULL;
     return plan->provider->launch(plan, &taken, stream_of(trial), workspace);
 }
 

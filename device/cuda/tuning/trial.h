@@ -8,12 +8,16 @@
 typedef struct Trial {
     CudaDevice *cuda;
     const Task *task;
-    const Plan *plan;      /* what runs; or if NULL, */
-    const Operation *slot; /* this, as a kernel of its own */
+    const Plan *plan;                 /* what runs; or if NULL, */
+    const Operation *slot;            /* this, as a kernel of its own */
+    const Plan *weight_gradient_plan; /* for the task's weight gradient on its own */
 } Trial;
 
 /* Gives every operand of the task random values, the same each time, and waits. */
 Status trial_fill_operands(CudaDevice *cuda, const Task *task);
+
+/* That of the task's weight gradient on its own; `task` is room for it. */
+Trial trial_of_weight_gradient(const Trial *trial, Task *task);
 
 /* Runs once and waits. Libraries load and allocate on a first run, which a capture forbids. */
 Status trial_run(const Trial *trial);

@@ -22,7 +22,7 @@ static const Provider *const PROVIDERS[] = {
 
 /* Raise it when a provider's variants or values change their meaning, or when a choice must pass a
  * new check. */
-enum { CHOICES_VERSION = 6 };
+enum { CHOICES_VERSION = 7 };
 
 static const Choice UNFUSED = {.provider = "unfused"};
 
@@ -200,7 +200,12 @@ static void ask_providers(Search *search) {
 /* Leaves `*plan` NULL if `unfused` wins. */
 static Status find_best(CudaDevice *cuda, const Task *task, const Plan *unfused, Plan **plan) {
     Search search;
-    TRY(search_begin(cuda, task, unfused, &search));
+    const Plan *weight_gradient_plan = NULL;
+    if (task->weight_gradient != NULL) {
+        Task alone = {.operation = task->weight_gradient, .stream = task->stream};
+        TRY(tuner_choose(cuda, &alone, &weight_gradient_plan));
+    }
+    TRY(search_begin(cuda, task, unfused, weight_gradient_plan, &search));
     ask_providers(&search);
     if (!search.found && !search.broken && unfused == NULL) {
         search.workspace_limit = SIZE_MAX; /* whatever can still be allocated */
@@ -252,7 +257,7 @@ static Status solve(CudaDevice *cuda, const Task *task, const Plan *unfused, Sol
 /* Leaves `*plan` as it is, the bare operation's, if fusing does not pay. */
 static Status look_up_or_solve(CudaDevice *cuda, const Task *task, Plan **plan) {
     Tuner *tuner = &cuda->tuner;
-    Solution fresh = {.next = tuner->solutions};
+    Solution fresh = {0};
     text_append(&fresh.key, "%s", tuner->environment);
     problem_describe(task, &fresh.key);
     Status status = text_check(&fresh.key);
@@ -268,6 +273,7 @@ static Status look_up_or_solve(CudaDevice *cuda, const Task *task, Plan **plan) 
         }
         if (status == STATUS_OK) {
             *solution = fresh;
+            solution->next = tuner->solutions;
             tuner->solutions = solution;
             fresh.key = (Text){0};
         }

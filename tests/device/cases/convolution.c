@@ -136,6 +136,7 @@ void cases_build_convolution(Case *test, OperationKind kind, const void *specifi
         link = add_norm(test, forward ? OPERATION_BATCHNORM_APPLY : OPERATION_BATCHNORM_BACKWARD,
                         link, with);
     }
+    Tensor source = link;
     link = add_convolution(test, kind, convolution, link, with);
     if (with & WITH_EPILOGUE) {
         add_norm(test, forward ? OPERATION_BATCHNORM_STATISTICS : OPERATION_BATCHNORM_GRADIENT_SUMS,
@@ -144,6 +145,10 @@ void cases_build_convolution(Case *test, OperationKind kind, const void *specifi
         cases_add_pointwise(test, link, with);
     } else if (!forward && (with & WITH_SKIP)) {
         cases_add_split(test, link);
+    }
+    if (with & WITH_WEIGHT_GRADIENT) {
+        add_convolution(test, OPERATION_CONVOLUTION_WEIGHT_GRADIENT, convolution, source, 0);
+        test->offers_weight_gradient = true;
     }
 }
 

@@ -20,6 +20,7 @@ struct Case {
     Stream streams[CASE_MAX_OPERATIONS];
     int operation_count;
     bool chained; /* offered as one task around its convolution or linear operation */
+    bool offers_weight_gradient; /* its last operation, to that task */
     Buffer buffers[CASE_MAX_BUFFERS];
     int buffer_count;
 

@@ -65,16 +65,19 @@ static Operation bind_operands(const Run *run, const Operation *operation) {
 
 /* The operations are wiped afterwards, since a back end must copy what it needs. */
 static Status prepare_task(Run *run, int index, bool prologue, bool epilogue, KernelInfo *info) {
-    Operation links[3];
+    Operation links[4];
     for (int i = prologue ? -1 : 0; i <= (epilogue ? 1 : 0); i++) {
         links[i + 1] = bind_operands(run, &run->test->operations[index + i]);
     }
+    links[3] = bind_operands(run, &run->test->operations[run->test->operation_count - 1]);
     Task task = {prologue ? &links[0] : NULL, &links[1], epilogue ? &links[2] : NULL,
-                 run->test->streams[index]};
+                 run->test->streams[index],
+                 prologue && run->test->offers_weight_gradient ? &links[3] : NULL};
     Status status = run->device->functions->prepare(run->device, &task, &run->kernels[index], info);
     explicit_bzero(links, sizeof links);
     TRY(status);
-    if ((info->took_prologue && !prologue) || (info->took_epilogue && !epilogue)) {
+    if ((info->took_prologue && !prologue) || (info->took_epilogue && !epilogue) ||
+        (info->took_weight_gradient && task.weight_gradient == NULL)) {
         return FAILURE("took a neighbour that was not offered");
     }
     if (info->wrong_candidates > 0) { /* the fallback would hide a faulty kernel */
@@ -86,6 +89,15 @@ static Status prepare_task(Run *run, int index, bool prologue, bool epilogue, Ke
     return info->engine[0] != '\0' ? STATUS_OK : FAILURE("names no engine");
 }
 
+/* The reference goes on from the prologue's result, so that is computed again, last and alone. */
+static Status prepare_unstored_link(Run *run, int index) {
+    Operation again = bind_operands(run, &run->test->operations[0]);
+    again.operands[OPERAND_WEIGHT_GRADIENT] = again.operands[OPERAND_BIAS_GRADIENT] = (Tensor){0};
+    Task task = {.operation = &again, .stream = run->test->streams[index]};
+    KernelInfo info;
+    return run->device->functions->prepare(run->device, &task, &run->kernels[index], &info);
+}
+
 static Status prepare(Run *run) {
     const Case *test = run->test;
     KernelInfo *info = &run->outcome->info;
@@ -93,12 +105,16 @@ static Status prepare(Run *run) {
     bool prologue =
         test->chained && !operation_is_convolution(first) && !operation_is_linear(first);
     int middle = prologue ? 1 : 0;
-    bool epilogue = test->chained && middle + 1 < test->operation_count;
+    int count = test->operation_count - test->offers_weight_gradient;
+    bool epilogue = test->chained && middle + 1 < count;
     TRY(reserve(run->runner, MEMORY_DEVICE, run->image.device_bytes));
     TRY(reserve(run->runner, MEMORY_PINNED, run->image.bytes - run->image.device_bytes));
     TRY(prepare_task(run, middle, prologue, epilogue, info));
     for (int i = 0; i < test->operation_count; i++) {
-        if (i != middle && !(i < middle ? info->took_prologue : info->took_epilogue)) {
+        if (i == count && info->took_weight_gradient) {
+            TRY(prepare_unstored_link(run, i));
+        } else if (i == count ||
+                   (i != middle && !(i < middle ? info->took_prologue : info->took_epilogue))) {
             KernelInfo other = {0};
             TRY(prepare_task(run, i, false, false, &other));
         }

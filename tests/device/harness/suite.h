@@ -41,7 +41,8 @@ enum {
     WITH_NO_WEIGHT = 1 << 16,
     WITH_BY_SAMPLE = 1 << 17,
     WITH_BY_CHANNEL = 1 << 18,
-    WITH_ACTIVATION = 1 << 19 /* times an ActivationKind */
+    WITH_WEIGHT_GRADIENT = 1 << 19,
+    WITH_ACTIVATION = 1 << 20 /* times an ActivationKind */
 };
 
 typedef enum Setup {

@@ -340,7 +340,8 @@ static void a_process_that_is_a_little_slower_in_backward_is_no_straggler(void *
     job->ranks[2].ms[AT_NORM_BACK] *= 1.125;
     job->ranks[2].ms[AT_CONV_BACK] *= 1.125;
     const Summary *summary = simulation_run(job, 40);
-    assert_true(summary->ranks[2].lag[PHASE_BACKWARD].typical_ms > 0.06 * summary->overall.step_ms.mean);
+    assert_true(summary->ranks[2].lag[PHASE_BACKWARD].typical_ms >
+                0.06 * summary->overall.step_ms.mean);
     assert_int_equal(summary->finding_count, 0);
 }
 
