@@ -34,6 +34,7 @@ typedef enum OperandRole {
     OPERAND_SECOND_MOMENT,
     OPERAND_STATE,        /* a StepState, as a UINT8 vector */
     OPERAND_COEFFICIENTS, /* FP32, of a batch norm: C means, scales, shifts and, backward, slopes */
+    OPERAND_ADDEND,       /* like OUTPUT, but with further channels, which are ignored */
     OPERAND_COUNT
 } OperandRole;
 
@@ -92,7 +93,8 @@ typedef enum OperationKind {
     OPERATION_BATCHNORM_GRADIENT_SUMS,
     /* With the same g and n: [OUTPUT] = WEIGHT * inverse deviation * (g - sum g / count - n * sum
      * gn / count), which offers `accumulate`; [SECOND_OUTPUT] = g; WEIGHT_GRADIENT = gradient_share
-     * * sum gn; BIAS_GRADIENT = gradient_share * sum g. */
+     * * sum gn; BIAS_GRADIENT = gradient_share * sum g. An [ADDEND] is added to OUTPUT in place of
+     * `accumulate`; it needs multiples of 8 channels and no `activation`, and is not in a chain. */
     OPERATION_BATCHNORM_BACKWARD,
     /* What BATCHNORM_APPLY and BATCHNORM_BACKWARD do for each channel, without their activations.
      * OUTPUT: the COEFFICIENTS with which another operation does the rest on its way. */
@@ -157,9 +159,11 @@ typedef enum OperationKind {
     /* `copy.channels` channels of OUTPUT = scale * those of INPUT. Float types and layouts may
      * differ. It casts, packs, concatenates, slices and flattens. Offers `accumulate`. */
     OPERATION_COPY,
-    OPERATION_CONCAT, /* OUTPUT = the channels of INPUT, then those of SECOND_INPUT */
-    OPERATION_SPLIT,  /* OUTPUT = the first channels of INPUT, and SECOND_OUTPUT the rest */
-    OPERATION_ZERO,   /* every byte of OUTPUT */
+    /* OUTPUT = the channels of INPUT, then those of SECOND_INPUT. Channels-last, with multiples of
+     * 8 and not in a chain, it may add the BATCHNORM_STATISTICS of OUTPUT to [SUMS]. */
+    OPERATION_CONCAT,
+    OPERATION_SPLIT, /* OUTPUT = the first channels of INPUT, and SECOND_OUTPUT the rest */
+    OPERATION_ZERO,  /* every byte of OUTPUT */
 
     /* INPUT is a vector of gradients. Raises STATE's bad_gradient_end to first_element + i + 1 for
      * each non-finite element i. With measure_norm, adds the squares to gradient_square_sum.

@@ -190,6 +190,19 @@ static void concatenations_in_two_parts_change_nothing(void **state) {
     }
 }
 
+static void a_dense_block_merged_with_its_norms_changes_nothing(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 2; seed++) {
+        Subject fused = {.seed = seed, .layers = DENSE_BLOCK_WITH_NORMS};
+        Subject plain = fused;
+        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
+        subject_open(&plain, "exec.fuse=false", false);
+        expect_same(&fused, &plain, 1e-4);
+        subject_close(&plain);
+        subject_close(&fused);
+    }
+}
+
 static void channels_first_equals_channels_last(void **state) {
     (void)state;
     expect_setting_harmless(0, "exec.layout=channels_first", 1e-4);
@@ -244,6 +257,7 @@ int main(void) {
         cmocka_unit_test(fused_equals_unfused),
         cmocka_unit_test(what_norms_make_needless_changes_nothing),
         cmocka_unit_test(concatenations_in_two_parts_change_nothing),
+        cmocka_unit_test(a_dense_block_merged_with_its_norms_changes_nothing),
         cmocka_unit_test(channels_first_equals_channels_last),
         cmocka_unit_test(reused_memory_equals_separate_memory_bit_for_bit),
         cmocka_unit_test(the_loss_rises_along_the_gradient_by_its_length)};

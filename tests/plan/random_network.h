@@ -14,4 +14,11 @@ typedef enum Ingredient {
 Config random_network_configure(int seed, unsigned ingredients, const char *const *overrides);
 void random_network_print(int seed, unsigned ingredients);
 
+/* Random networks have too few channels for what a dense block's norms take over. */
+#define DENSE_BLOCK_WITH_NORMS                                                                     \
+    "model.layers=[{type: conv, name: a, out: 16, kernel: 1}, {type: conv, name: b, out: 8,"       \
+    " kernel: 1}, {type: concat, input: [a, b]}, batchnorm, relu, {type: conv, name: c, out: 8,"   \
+    " kernel: 1}, {type: concat, input: [a, b, c]}, batchnorm, relu, {type: conv, name: d,"        \
+    " out: 8, kernel: 1}, {type: concat, input: [a, b, c, d]}, batchnorm, linear]"
+
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tests/plan/planned.h"
+#include "tests/plan/random_network.h"
 #include "trainer/job/plan_facts.h"
 
 enum { CONVOLUTIONS = 19, BATCH_NORMS = 19, PARAMETER_TENSORS = 59 };
@@ -176,6 +177,11 @@ static void a_dense_block_extends_its_last_concatenation(void **state) {
     " {type: concat, input: [a, b, c, d]}, global_avgpool, linear]"
     ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK), is_operation(it, OPERATION_CONCAT), 3);
     ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK), is_operation(it, OPERATION_SPLIT), 3);
+    ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK_WITH_NORMS),
+                 is_operation(it, OPERATION_CONCAT) && operation_has(&it->operation, OPERAND_SUMS),
+                 3);
+    ASSERT_COUNT(RESNET20("model.name=null", DENSE_BLOCK_WITH_NORMS),
+                 operation_has(&it->operation, OPERAND_ADDEND), 2);
 }
 
 static void residual_blocks_mask_their_gradient_in_place(void **state) {
@@ -204,7 +210,7 @@ static void a_norm_spares_the_passes_around_it(void **state) {
                  is_operation(it, OPERATION_BATCHNORM_APPLY) &&
                      is_operation(it - 1, OPERATION_POOL_FORWARD),
                  1);
-    ASSERT_COUNT(LAYERS("{type: conv, name: c, out: 8, kernel: 1}, {type: batchnorm, name: n},"
+    ASSERT_COUNT(LAYERS("{type: conv, name: c, out: 6, kernel: 1}, {type: batchnorm, name: n},"
                         "{type: concat, input: [c, n]}"),
                  is_operation(it, OPERATION_BATCHNORM_BACKWARD) && it->operation.accumulate, 1);
     ASSERT_COUNT(LAYERS("{type: conv, out: 8, kernel: 1}, batchnorm, {type: maxpool, kernel: 2}"),

@@ -1,6 +1,6 @@
 /* Concatenation. Two parts take one operation in each direction, which the convolution beside it
- * may absorb. A dense block's concatenations each extend the one before, and so have two parts too.
- */
+ * may absorb. A dense block's concatenations each extend the one before, and so have two parts too;
+ * their batch norms take over some of the passes. */
 #include <string.h>
 
 #include "trainer/plan/planner.h"
@@ -106,4 +106,72 @@ void concat_backward(Planner *planner, int index) {
         }
         copy.copy.input_channel += copy.copy.channels;
     }
+}
+
+static bool has_whole_packs(const Instruction *instruction) {
+    return operation_copy_part(&instruction->operation, 0).copy.channels % 8 == 0 &&
+           operation_copy_part(&instruction->operation, 1).copy.channels % 8 == 0;
+}
+
+static void take_operand(Instruction *target, OperandRole role, const Instruction *source,
+                         OperandRole from) {
+    target->operation.operands[role] = source->operation.operands[from];
+    target->references[role] = source->references[from];
+}
+
+static bool try_taking_statistics(Instruction *concat, const Instruction *next) {
+    bool fits =
+        is_free_operation(concat, OPERATION_CONCAT) &&
+        !operation_has(&concat->operation, OPERAND_SUMS) && has_whole_packs(concat) &&
+        concat->operation.operands[OPERAND_OUTPUT].layout == LAYOUT_CHANNELS_LAST &&
+        is_free_operation(next, OPERATION_BATCHNORM_STATISTICS) &&
+        next->references[OPERAND_INPUT].buffer == concat->references[OPERAND_OUTPUT].buffer &&
+        shape_equals(&next->operation.operands[OPERAND_INPUT].shape,
+                     &concat->operation.operands[OPERAND_OUTPUT].shape);
+    if (fits) {
+        take_operand(concat, OPERAND_SUMS, next, OPERAND_SUMS);
+    }
+    return fits;
+}
+
+/* The first instruction after `split` that uses its first part or changes the whole; or NULL. */
+static Instruction *find_next_user(const InstructionList *list, Instruction *split) {
+    for (Instruction *later = split + 1; later < list->items + list->count; later++) {
+        for (OperandRole role = 0; role < OPERAND_COUNT; role++) {
+            int buffer = later->references[role].buffer;
+            if (buffer == split->references[OPERAND_OUTPUT].buffer ||
+                (buffer == split->references[OPERAND_INPUT].buffer &&
+                 instruction_access(later, role) != ACCESS_READ)) {
+                return later;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* Where a batch norm would only add to the first part, it reads that part from the whole. */
+static void try_leaving_first_part(const InstructionList *list, Instruction *split) {
+    bool fits = is_free_operation(split, OPERATION_SPLIT) && has_whole_packs(split);
+    Instruction *norm = fits ? find_next_user(list, split) : NULL;
+    if (norm == NULL || !is_free_operation(norm, OPERATION_BATCHNORM_BACKWARD) ||
+        !norm->operation.accumulate || norm->operation.activation.kind != ACTIVATION_NONE ||
+        norm->references[OPERAND_OUTPUT].buffer != split->references[OPERAND_OUTPUT].buffer) {
+        return;
+    }
+    norm->operation.accumulate = false;
+    take_operand(norm, OPERAND_ADDEND, split, OPERAND_INPUT);
+    split->operation = operation_copy_part(&split->operation, 1);
+    split->references[OPERAND_OUTPUT] = split->references[OPERAND_SECOND_OUTPUT];
+    split->references[OPERAND_SECOND_OUTPUT] = (Reference){0};
+}
+
+void concat_merge_with_norms(InstructionList *list) {
+    int kept = 0;
+    for (int index = 0; index < list->count; index++) {
+        try_leaving_first_part(list, &list->items[index]);
+        if (kept == 0 || !try_taking_statistics(&list->items[kept - 1], &list->items[index])) {
+            list->items[kept++] = list->items[index];
+        }
+    }
+    list->count = kept;
 }

@@ -89,7 +89,7 @@ void fusion_group_layers(Planner *planner) {
     }
 }
 
-static bool is_free_operation(const Instruction *instruction, OperationKind kind) {
+bool is_free_operation(const Instruction *instruction, OperationKind kind) {
     return instruction->kind == INSTRUCTION_OPERATION && instruction->slot == SLOT_OWN &&
            instruction->operation.kind == kind;
 }

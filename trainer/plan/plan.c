@@ -177,6 +177,7 @@ static void emit_step(Planner *planner) {
         emit_microbatch(planner, index);
         if (settings->fuse) {
             fusion_chain_operations(&list);
+            concat_merge_with_norms(&list);
         }
         recompute_cheap_outputs(planner, &list);
         planner->target = &planner->program->instructions;

@@ -140,9 +140,13 @@ void pointwise_backward(Planner *planner, int index, View bias_gradient);
 View flatten_forward(Planner *planner, View input);
 void flatten_backward(Planner *planner, int producer, View gradient, bool is_shared);
 
+/* Whether it is an operation of that kind, and neither a prologue nor an epilogue. */
+bool is_free_operation(const Instruction *instruction, OperationKind kind);
+
 /* The planner passes, in order. */
 void fusion_group_layers(Planner *planner);
 void fusion_chain_operations(InstructionList *list);
+void concat_merge_with_norms(InstructionList *list);
 void recompute_cheap_outputs(Planner *planner, InstructionList *list);
 void buckets_assign(Planner *planner);
 /* Moves one microbatch into the program, spread over the streams, with the buckets' all-reduces. */

@@ -267,7 +267,16 @@ static void run_backward(const Job *job) {
         offsets[c] = (float)(sums[c] / count);
         slopes[c] = (float)(sums[channels + c] / count * inverse_deviation);
     }
-    VARIANT(channels_run)(job, (ChannelPass){visit_backward, 5, false});
+    Operation adding = *job->operation;
+    if (operation_has(&adding, OPERAND_ADDEND)) {
+        Operation copy = {.kind = OPERATION_COPY, .copy = {.scale = 1, .channels = channels}};
+        copy.operands[OPERAND_INPUT] = adding.operands[OPERAND_ADDEND];
+        copy.operands[OPERAND_OUTPUT] = adding.operands[OPERAND_OUTPUT];
+        VARIANT(copy_routine).run(&(Job){&copy, job->threads, NULL});
+        adding.accumulate = true;
+    }
+    VARIANT(channels_run)
+    (&(Job){&adding, job->threads, job->workspace}, (ChannelPass){visit_backward, 5, false});
 }
 
 /* Group norm keeps a sample's sums, then the batch's, behind the workspace of the passes. */

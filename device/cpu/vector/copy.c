@@ -105,10 +105,29 @@ static void run_copy(const Job *job) {
     }
 }
 
+static Operation describe_statistics(const Operation *concat) {
+    return (Operation){.kind = OPERATION_BATCHNORM_STATISTICS,
+                       .operands = {[OPERAND_INPUT] = concat->operands[OPERAND_OUTPUT],
+                                    [OPERAND_SUMS] = concat->operands[OPERAND_SUMS]}};
+}
+
+static size_t parts_workspace_bytes(const Job *job) {
+    Operation statistics = describe_statistics(job->operation);
+    return operation_has(&statistics, OPERAND_SUMS)
+               ? VARIANT(batchnorm_statistics_routine)
+                     .workspace_bytes(&(Job){&statistics, job->threads, NULL})
+               : 0;
+}
+
 static void run_parts(const Job *job) {
     for (int part = 0; part < 2; part++) {
         Operation copy = operation_copy_part(job->operation, part);
         run_copy(&(Job){&copy, job->threads, NULL});
+    }
+    if (operation_has(job->operation, OPERAND_SUMS)) {
+        Operation statistics = describe_statistics(job->operation);
+        VARIANT(batchnorm_statistics_routine)
+            .run(&(Job){&statistics, job->threads, job->workspace});
     }
 }
 
@@ -162,5 +181,5 @@ static void run_shortcut(const Job *job) {
 }
 
 const Routine VARIANT(copy_routine) = {.run = run_copy};
-const Routine VARIANT(parts_routine) = {.run = run_parts};
+const Routine VARIANT(parts_routine) = {run_parts, parts_workspace_bytes, NULL};
 const Routine VARIANT(shortcut_routine) = {.run = run_shortcut};

@@ -89,6 +89,9 @@ struct BackwardArguments {
     void *output;
     void *masked_output;
     Divisor channels;
+    const void *held; /* OUTPUT, or an ADDEND with a gap after each run of OUTPUT's elements */
+    Divisor held_run;
+    uint32_t held_gap;
 };
 
 template <typename P, bool ACCUMULATES>
@@ -104,7 +107,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BACKWARD_BLOCKS)
         [&](HeldItem &item, uint32_t index) {
             item.load(job.sources, index);
             if constexpr (ACCUMULATES) {
-                item.held.load(job.output, index);
+                item.held.load(job.held, index + job.held_run.quotient(index) * job.held_gap);
             }
         },
         [&] {
@@ -195,7 +198,17 @@ cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operat
                              norm_gradient_channels_make(operation),
                              operand_data(operation, OPERAND_OUTPUT),
                              operand_data(operation, OPERAND_SECOND_OUTPUT),
-                             divisor_make(input->shape.channels)};
+                             divisor_make(input->shape.channels),
+                             operation->accumulate ? operand_data(operation, OPERAND_OUTPUT)
+                                                   : nullptr,
+                             divisor_make(1)};
+    if (operation_has(operation, OPERAND_ADDEND)) {
+        const Tensor *addend = &operation->operands[OPERAND_ADDEND];
+        int64_t plane = input->layout == LAYOUT_CHANNELS_FIRST ? shape_positions(&input->shape) : 1;
+        job.held = addend->data;
+        job.held_run = divisor_make(input->shape.channels * plane);
+        job.held_gap = (uint32_t)((addend->shape.channels - input->shape.channels) * plane);
+    }
     if (job.output == nullptr) {
         job.sources.saved = nullptr;
     }
@@ -206,7 +219,7 @@ cudaError_t batchnorm_backward_launch(const LaunchContext *context, const Operat
     return with_pack(input->type, job.tiling.width, [&](auto pack) {
         using P = decltype(pack);
         auto kernel =
-            operation->accumulate ? batchnorm_backward<P, true> : batchnorm_backward<P, false>;
+            job.held != nullptr ? batchnorm_backward<P, true> : batchnorm_backward<P, false>;
         return launch_kernel(context, kernel, job.tiling.grid(), job);
     });
 }

@@ -16,7 +16,26 @@ struct StatisticsArguments {
     GridSums sums;
     uint32_t full_rounds; /* in which every thread of the grid has a row */
     uint32_t last_rows;   /* in the round after those */
+    /* Of a CONCAT, whose `input` has the channels before `boundary`. */
+    const void *second_input;
+    void *output;
+    uint32_t boundary;
+    Divisor channels;
 };
+
+/* A pack or an element, by its index in the whole. */
+template <typename P, bool CONCATENATES>
+DEVICE_INLINE P load_input(const StatisticsArguments &job, uint32_t index) {
+    if constexpr (CONCATENATES) {
+        uint32_t channel = job.channels.split(index);
+        bool is_first = channel < job.boundary;
+        uint32_t pitch = is_first ? job.boundary : job.channels.value - job.boundary;
+        return pack_load<P>(is_first ? job.input : job.second_input,
+                            index * pitch + (is_first ? channel : channel - job.boundary));
+    } else {
+        return pack_load<P>(job.input, index);
+    }
+}
 
 /* How many values of each channel this block reads. */
 DEVICE_INLINE uint32_t block_value_count(const StatisticsArguments &job) {
@@ -28,7 +47,7 @@ DEVICE_INLINE uint32_t block_value_count(const StatisticsArguments &job) {
 
 /* A block sums distances from its first value of each channel, the pivot, which FP32 holds well
  * however large the mean. The pivot returns in FP64. */
-template <typename P>
+template <typename P, bool CONCATENATES>
 __global__ void __launch_bounds__(BLOCK_THREADS, STATISTICS_BLOCKS)
     batchnorm_statistics(StatisticsArguments job) {
     kernel_begin();
@@ -38,18 +57,22 @@ __global__ void __launch_bounds__(BLOCK_THREADS, STATISTICS_BLOCKS)
     float owned_pivot = 0.0F;
     float parts[2][P::WIDTH] = {};
     tiling_run<P, P>(
-        tiling, [&](P &pack, uint32_t index) { pack.load(job.input, index); },
+        tiling, [&](P &pack, uint32_t index) { pack = load_input<P, CONCATENATES>(job, index); },
         [&] {
             uint32_t owned = tiling.owns_channel() ? tiling.owned_channel() : 0;
             uint32_t first = tiling.first_channel() < tiling.channels ? tiling.first_channel() : 0;
-            P pack = pack_load<P>(job.input, tiling.index(pivot_row, first));
-            owned_pivot = element_load<P>(job.input, tiling.index(pivot_row, owned));
+            P pack = load_input<P, CONCATENATES>(job, tiling.index(pivot_row, first));
+            owned_pivot =
+                load_input<Pack<P::TYPE, 1>, CONCATENATES>(job, tiling.index(pivot_row, owned))[0];
 #pragma unroll
             for (int i = 0; i < P::WIDTH; i++) {
                 pivots[i] = tiling.channel_step == 0 ? pack[0] : pack[i];
             }
         },
-        [&](const P &pack, uint32_t) {
+        [&](const P &pack, uint32_t index) {
+            if constexpr (CONCATENATES) {
+                pack.store(job.output, index);
+            }
 #pragma unroll
             for (int i = 0; i < P::WIDTH; i++) {
                 float distance = pack[i] - pivots[i];
@@ -181,26 +204,42 @@ __global__ void __launch_bounds__(BLOCK_THREADS) batchnorm_coefficients(Coeffici
     }
 }
 
+StatisticsArguments statistics_arguments(const LaunchContext *context, const Operation *operation) {
+    Operation whole = *operation;
+    if (operation->kind == OPERATION_CONCAT) {
+        whole.operands[OPERAND_INPUT] = operation->operands[OPERAND_OUTPUT];
+    }
+    Tiling tiling = folded_tiling(context, &whole, TILING_SUMMING, STATISTICS_BLOCKS);
+    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows;
+    return {tiling,
+            operand_data(operation, OPERAND_INPUT),
+            folded_sums(context, &whole, tiling),
+            tiling.rows / round_rows,
+            tiling.rows % round_rows,
+            operand_data(operation, OPERAND_SECOND_INPUT),
+            operand_data(operation, OPERAND_OUTPUT),
+            (uint32_t)operation->operands[OPERAND_INPUT].shape.channels,
+            divisor_make(tiling.channels)};
+}
+
 } // namespace
 
 size_t batchnorm_statistics_workspace_bytes(const LaunchContext *context,
                                             const Operation *operation) {
-    GridSums sums = folded_sums(
-        context, operation, folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS));
+    GridSums sums = statistics_arguments(context, operation).sums;
     return grid_sums_workspace_bytes(context->deterministic, sums.rows, sums.columns);
 }
 
 cudaError_t batchnorm_statistics_launch(const LaunchContext *context, const Operation *operation) {
-    const Tensor *input = &operation->operands[OPERAND_INPUT];
-    Tiling tiling = folded_tiling(context, operation, TILING_SUMMING, STATISTICS_BLOCKS);
-    GridSums sums = folded_sums(context, operation, tiling);
-    uint32_t round_rows = tiling.blocks_per_tile * tiling.block_rows;
-    StatisticsArguments job = {tiling, input->data, sums, tiling.rows / round_rows,
-                               tiling.rows % round_rows};
-    cudaError_t launched = with_pack(input->type, tiling.width, [&](auto pack) {
-        return launch_kernel(context, batchnorm_statistics<decltype(pack)>, tiling.grid(), job);
+    StatisticsArguments job = statistics_arguments(context, operation);
+    NumberType type = operation->operands[OPERAND_INPUT].type;
+    cudaError_t launched = with_pack(type, job.tiling.width, [&](auto pack) {
+        using P = decltype(pack);
+        auto kernel = job.output != nullptr ? batchnorm_statistics<P, P::WIDTH == WIDE>
+                                            : batchnorm_statistics<P, false>;
+        return launch_kernel(context, kernel, job.tiling.grid(), job);
     });
-    return grid_sums_finish(context, sums, launched);
+    return grid_sums_finish(context, job.sums, launched);
 }
 
 cudaError_t batchnorm_apply_launch(const LaunchContext *context, const Operation *operation) {

@@ -71,7 +71,9 @@ Family family_find(const Operation *operation) {
         return {copy_launch};
     case OPERATION_CONCAT:
     case OPERATION_SPLIT:
-        return {copy_parts_launch};
+        return operation_has(operation, OPERAND_SUMS)
+                   ? Family{batchnorm_statistics_launch, batchnorm_statistics_workspace_bytes}
+                   : Family{copy_parts_launch};
     case OPERATION_ZERO:
         return {zero_launch};
     case OPERATION_CHECK:

@@ -154,6 +154,10 @@ static void build(Case *test, OperationKind kind, const void *shape, unsigned wi
         test->operations[0].accumulate = true;
         test->operations[0].operands[OPERAND_OUTPUT] = case_result(test, input.shape, true);
     }
+    if (kind == OPERATION_BATCHNORM_BACKWARD && (with & WITH_SKIP)) {
+        input.shape.channels += 24;
+        test->operations[0].operands[OPERAND_ADDEND] = case_activation(test, input.shape);
+    }
 }
 
 /* The pass over the tensor, without its activations. */
@@ -242,6 +246,12 @@ void cases_run_batchnorm(Suite *suite) {
     for (OperationKind kind = OPERATION_BATCHNORM_APPLY; kind <= OPERATION_BATCHNORM_BACKWARD;
          kind++) {
         cases_run_on_activations(suite, build, kind, activated, COUNT_OF(activated));
+    }
+    static const Shape packed[] = {{3, 8, {1, 7, 5}}, {2, 520, {1, 3, 3}}, {5, 40, {1, 16, 33}}};
+    for (int i = 0; i < COUNT_OF(packed); i++) {
+        Row row = {build, OPERATION_BATCHNORM_BACKWARD, &packed[i], WITH_MASK | WITH_SKIP,
+                   COVER_LAYOUTS};
+        suite_run_row(suite, row, suite_describe_shape(&packed[i]).characters);
     }
     static const unsigned accumulated = WITH_ACCUMULATE | WITH_ACTIVATION * ACTIVATION_ELU;
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_BACKWARD, &accumulated, 1);

@@ -237,7 +237,10 @@ static void build_parts(Case *test, OperationKind kind, const void *shape, unsig
     if (kind == OPERATION_SPLIT) {
         cases_add_split(test, add_input(test, *(const Shape *)shape, with));
     } else {
-        cases_add_concat(test, *(const Shape *)shape);
+        test->layout = with & WITH_NORM ? LAYOUT_CHANNELS_LAST : test->layout;
+        int64_t channels = cases_add_concat(test, *(const Shape *)shape).shape.channels;
+        test->operations[0].operands[OPERAND_SUMS] =
+            with & WITH_NORM ? case_vector(test, NUMBER_FP64, 2 * channels, -3, 3) : (Tensor){0};
     }
 }
 
@@ -298,6 +301,9 @@ void cases_run_elementwise(Suite *suite) {
     run_on_shapes(suite, (Row){.build = build_shuffle, .kind = OPERATION_SHUFFLE}, small_shapes,
                   COUNT_OF(small_shapes), COVER_LAYOUTS);
     run_copies(suite);
+    static const Shape packed[] = {{3, 24, {1, 7, 5}}, {2, 520, {1, 3, 3}}, {9, 40, {1, 32, 33}}};
+    run_on_shapes(suite, (Row){build_parts, OPERATION_CONCAT, NULL, WITH_NORM, 0}, packed,
+                  COUNT_OF(packed), COVER_TYPES | COVER_SETTINGS);
     for (OperationKind kind = OPERATION_CONCAT; kind <= OPERATION_SPLIT; kind++) {
         run_on_shapes(suite, (Row){.build = build_parts, .kind = kind}, small_shapes,
                       COUNT_OF(small_shapes), COVER_LAYOUTS);

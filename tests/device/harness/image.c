@@ -91,9 +91,9 @@ void image_predict(Case *test, const unsigned char *result) {
 
 static Label name_buffer(const Case *test, const Buffer *buffer) {
     static const char *const roles[OPERAND_COUNT] = {
-        "INPUT",   "OUTPUT",          "SECOND_INPUT",  "SECOND_OUTPUT", "SAVED",       "WEIGHT",
-        "BIAS",    "WEIGHT_GRADIENT", "BIAS_GRADIENT", "MASK",          "SUMS",        "MOMENTS",
-        "RUNNING", "FIRST_MOMENT",    "SECOND_MOMENT", "STATE",         "COEFFICIENTS"};
+        "INPUT",   "OUTPUT",          "SECOND_INPUT",  "SECOND_OUTPUT", "SAVED",        "WEIGHT",
+        "BIAS",    "WEIGHT_GRADIENT", "BIAS_GRADIENT", "MASK",          "SUMS",         "MOMENTS",
+        "RUNNING", "FIRST_MOMENT",    "SECOND_MOMENT", "STATE",         "COEFFICIENTS", "ADDEND"};
     Label name = {"unused"};
     for (int i = test->operation_count - 1; i >= 0; i--) {
         const Operation *operation = &test->operations[i];

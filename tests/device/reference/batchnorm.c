@@ -216,7 +216,10 @@ void reference_batchnorm_backward(const Operation *operation) {
         double mean = sums[c] / batchnorm->count;
         double slope = sums[channels + c] / batchnorm->count;
         double size = fabs(terms.gradient) + fabs(mean) + terms.normalized_size * fabs(slope);
-        double start = operation->accumulate ? output->values[i] : 0;
+        int64_t pitch = operation->operands[OPERAND_ADDEND].shape.channels;
+        double start = operation->accumulate ? output->values[i]
+                                             : reference_read_or(operation, OPERAND_ADDEND,
+                                                                 i / channels * pitch + c, 0);
         reference_put(output, i, start + scale * (terms.gradient - mean - terms.normalized * slope),
                       fabs(scale) * (FORMULA_ERROR * size + terms.gradient_slack) +
                           FORMULA_ERROR * fabs(start));

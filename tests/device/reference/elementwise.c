@@ -176,6 +176,12 @@ void reference_parts(const Operation *operation) {
             reference_put(whole, i, parts[side]->values[next[side]++], 0);
         }
     }
+    if (operation_has(operation, OPERAND_SUMS)) {
+        reference_batchnorm_sums(
+            &(Operation){.kind = OPERATION_BATCHNORM_STATISTICS,
+                         .operands = {[OPERAND_INPUT] = operation->operands[OPERAND_OUTPUT],
+                                      [OPERAND_SUMS] = operation->operands[OPERAND_SUMS]}});
+    }
 }
 
 void reference_zero(const Operation *operation) {
