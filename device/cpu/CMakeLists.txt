@@ -10,6 +10,7 @@ set_source_files_properties(vector/optimizer.c PROPERTIES COMPILE_OPTIONS -ffp-c
 
 function(amptrain_add_instruction_set name)
   add_library(amptrain_cpu_${name} OBJECT ${vector_sources})
+  set_target_properties(amptrain_cpu_${name} PROPERTIES POSITION_INDEPENDENT_CODE "${BUILD_SHARED_LIBS}")
   target_compile_definitions(amptrain_cpu_${name} PRIVATE INSTRUCTION_SET=${name})
   # Vectors never cross between the sets, so the warning about their calling convention is moot.
   target_compile_options(amptrain_cpu_${name} PRIVATE -ffp-contract=fast -fno-math-errno
