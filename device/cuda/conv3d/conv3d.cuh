@@ -84,7 +84,11 @@ struct Conv3dPlan {
     uint32_t range_planes;
     uint32_t runs;
 
-    uint32_t row_taps;     /* 1 if flat */
+    uint32_t row_taps;       /* 1 if flat */
+    uint32_t taps;           /* of the filter */
+    uint32_t stride;         /* of an input gradient: 1, or 2 with a 2x2x2 or 3x3x3 filter */
+    uint32_t columns_before; /* the halo in front */
+    uint32_t rows_before;
     Divisor packs;         /* that are fetched for a position */
     Divisor extent;        /* the columns of a stage */
     uint32_t places;       /* its positions */

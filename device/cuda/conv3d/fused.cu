@@ -2,13 +2,14 @@
  * memory, and its warpgroups take runs on their own, so that one multiplies while the others fetch
  * and store. The taps along the depth stand side by side: a plane of the source adds to three
  * planes of the result at once, after which the first of those is complete. */
-#include "device/cuda/conv3d/ends.cuh"
+#include "device/cuda/conv3d/result.cuh"
+#include "device/cuda/conv3d/source.cuh"
 
 namespace {
 
 /* Lays the filter out by step, tap in the plane, pack of the step, and column of the matrix. The
- * columns are the result's three planes, each in the order that ResultSide wants. */
-template <bool BACKWARD, bool NARROW, int RESULT_WIDTH>
+ * columns are the result's PLANES, each in the order that ResultSide wants. */
+template <bool BACKWARD, bool NARROW, int RESULT_WIDTH, int PLANES = TAPS>
 DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
     constexpr int WIDTH = RESULT_WIDTH / 4;
     const Conv3dPlan &plan = job.plan;
@@ -16,8 +17,8 @@ DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
     uint32_t inner_channels = BACKWARD ? plan.result_channels : plan.source_channels;
     uint32_t filters = BACKWARD ? plan.source_channels : plan.result_channels;
     uint32_t first = blockIdx.x * RESULT_WIDTH;
-    uint32_t plane_taps = plan.row_taps * TAPS;
-    uint32_t taps = TAPS * plane_taps;
+    uint32_t taps = plan.taps;
+    uint32_t plane_taps = taps / PLANES;
 #pragma unroll 4
     for (uint32_t item = threadIdx.x; item < plan.filter_packs; item += blockDim.x) {
         uint32_t inner = item % inner_packs * WIDE;
@@ -39,9 +40,9 @@ DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
         auto place = [&](uint32_t source, uint32_t result) {
             uint32_t matrix = source / STEP_CHANNELS * plane_taps + tap % plane_taps;
             uint32_t column = result % WIDTH / 2 * 8 + result / WIDTH * 2 + result % 2;
-            uint32_t plane = TAPS - 1 - tap / plane_taps;
+            uint32_t plane = PLANES - 1 - tap / plane_taps;
             return shared_packs() +
-                   (((2 * matrix + source / WIDE % 2) * TAPS + plane) * RESULT_WIDTH + column);
+                   (((2 * matrix + source / WIDE % 2) * PLANES + plane) * RESULT_WIDTH + column);
         };
         if constexpr (BACKWARD) {
             const uint32_t words[] = {pack.x, pack.y, pack.z, pack.w};
@@ -167,6 +168,94 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
     }
 }
 
+/* One phase of a strided input gradient. Along an axis, an even one meets a single tap, and an odd
+ * one of three taps also meets the source's next place. */
+template <NumberType TYPE, int COUNT>
+DEVICE_INLINE void multiply_phase(const Conv3dPlan &plan, const uint4 *stage, int next_stage_offset,
+                                  uint32_t phase, float (&matrix)[COUNT]) {
+    constexpr int COLUMNS = 2 * COUNT;
+    SharedMatrix source(stage, plan.pack_pitch, plan.extent.value);
+    SharedMatrix filter(shared_packs(), COLUMNS, 8);
+    uint32_t size = plan.row_taps;
+    uint32_t reach = size == TAPS ? phase : 0; /* a bit for each axis */
+    uint32_t further = 0;                      /* runs through its subsets */
+#pragma unroll 1
+    do {
+        auto tap = [&](int axis) { return 1 - (phase >> axis & 1) + 2 * (further >> axis & 1); };
+        uint32_t place = (further >> 2) * next_stage_offset +
+                         (further >> 1 & 1) * plan.extent.value + (further & 1);
+        uint32_t filter_start = ((tap(2) * size + tap(1)) * size + tap(0)) * 2 * COLUMNS;
+#pragma unroll 1
+        do {
+            warpgroup_begin(matrix);
+            warpgroup_multiply<TYPE>(matrix, source.describe(place), filter.describe(filter_start));
+            warpgroup_commit();
+            place += 2 * plan.pack_pitch;
+            filter_start += plan.taps * 2 * COLUMNS;
+        } while (filter_start < plan.filter_packs);
+        further = (further - reach) & reach;
+    } while (further != 0);
+    warpgroup_await(matrix);
+}
+
+/* The input gradient at stride 2, which is also a transposed convolution. Its cost is in moving the
+ * result. The next plane of the source arrives during the four phases that do not need it. */
+template <NumberType TYPE, int RESULT_WIDTH>
+__global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
+    conv3d_strided(const __grid_constant__ Conv3dArguments job) {
+    if (!HAS_WARPGROUPS) {
+        return;
+    }
+    using Result = ResultSide<TYPE, true, RESULT_WIDTH, true>;
+    const Conv3dPlan &plan = job.plan;
+    uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
+    uint4 *ring =
+        shared_uniform(shared_packs() + (plan.filter_packs + warpgroup * plan.worker_packs));
+    auto *fields = reinterpret_cast<float *>(ring + 2 * plan.stage_packs);
+    kernel_begin();
+    load_filter<true, false, RESULT_WIDTH, 1>(job);
+    warpgroup_publish();
+    __syncthreads();
+
+    for (uint32_t number = blockIdx.y * FUSED_WARPGROUPS + warpgroup; number < plan.runs;
+         number += gridDim.y * FUSED_WARPGROUPS) {
+        Conv3dRun run(plan, number);
+        SourceSide<TYPE, true> source(job, run, nullptr);
+        auto stage = [&](int plane) { return ring + (plane & 1) * plan.stage_packs; };
+        auto await_plane = [&] {
+            async_close_group();
+            async_await_groups<0>();
+            warpgroup_publish();
+            warpgroup_synchronize(warpgroup);
+        };
+        source.fetch(run.first_plane, stage(run.first_plane));
+        Result result(job, run, fields);
+        await_plane();
+#pragma unroll 1
+        for (int turn = run.first_plane * Result::PHASES; turn < run.end_plane * Result::PHASES;
+             turn++) {
+            int plane = turn / Result::PHASES;
+            uint32_t phase = turn % Result::PHASES;
+            if (phase == 0) {
+                warpgroup_synchronize(warpgroup);
+                source.fetch(plane + 1, stage(plane + 1));
+            } else if (phase == Result::PHASES / 2) {
+                await_plane();
+            }
+            float matrix[RESULT_WIDTH / 2] = {};
+            result.load(run, turn);
+            multiply_phase<TYPE>(plan, stage(plane), (int)(stage(plane + 1) - stage(plane)), phase,
+                                 matrix);
+            result.store(run, turn, matrix);
+        }
+        warpgroup_synchronize(warpgroup);
+        if (job.sums != nullptr) {
+            result.close(run, warpgroup, reinterpret_cast<double *>(ring));
+            warpgroup_synchronize(warpgroup);
+        }
+    }
+}
+
 Parts describe_parts(const Operation *operation, OperandRole first, OperandRole second) {
     return {operand_data<uint16_t>(operation, first), operand_data<uint16_t>(operation, second),
             (uint32_t)operation->operands[first].shape.channels};
@@ -190,6 +279,9 @@ template <NumberType TYPE, bool BACKWARD, bool NARROW> auto choose_width(const C
 }
 
 template <NumberType TYPE> auto choose_kernel(const Conv3dPlan &plan, bool backward) {
+    if (plan.stride > 1) {
+        return plan.result_width == 16 ? conv3d_strided<TYPE, 16> : conv3d_strided<TYPE, 32>;
+    }
     return backward                                  ? choose_width<TYPE, true, false>(plan)
            : plan.source_channels <= NARROW_CHANNELS ? choose_width<TYPE, false, true>(plan)
                                                      : choose_width<TYPE, false, false>(plan);

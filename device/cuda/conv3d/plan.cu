@@ -24,6 +24,21 @@ bool is_flat(const Operation *operation) {
     return operation->convolution.window.kernel[AXIS_DEPTH] == 1;
 }
 
+/* An input gradient to exactly twice its source's size. */
+bool is_strided(const Operation *operation) {
+    ConvolutionOperands operands = operation_convolution_operands(operation);
+    const Window &window = operation->convolution.window;
+    int taps = window.kernel[AXIS_DEPTH];
+    bool fits =
+        operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT && (taps == 2 || taps == TAPS);
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        fits &= window.kernel[axis] == taps && window.stride[axis] == 2 &&
+                window.padding[axis] == taps - 2 && window.dilation[axis] == 1 &&
+                operands.input->shape.size[axis] == 2 * operands.output->shape.size[axis];
+    }
+    return fits;
+}
+
 bool suits(const LaunchContext *context, const Operation *operation) {
     ConvolutionOperands operands = operation_convolution_operands(operation);
     const Window &window = operation->convolution.window;
@@ -31,8 +46,9 @@ bool suits(const LaunchContext *context, const Operation *operation) {
                 operation->convolution.groups == 1;
     for (int axis = 0; axis < AXIS_COUNT; axis++) {
         int taps = axis == AXIS_DEPTH && is_flat(operation) ? 1 : TAPS;
-        fits &= window.kernel[axis] == taps && window.stride[axis] == 1 &&
-                window.padding[axis] == taps / 2 && window.dilation[axis] == 1;
+        fits &= is_strided(operation) ||
+                (window.kernel[axis] == taps && window.stride[axis] == 1 &&
+                 window.padding[axis] == taps / 2 && window.dilation[axis] == 1);
     }
     if (is_flat(operation)) {
         fits &= operation->kind != OPERATION_CONVOLUTION_WEIGHT_GRADIENT &&
@@ -56,8 +72,8 @@ void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan)
     int64_t least = INT64_MAX;
     for (uint32_t planes = plan->planes; planes > 0; planes--) {
         int64_t runs = tiles * divide_up(plan->planes, planes);
-        int64_t cost =
-            (int64_t)divide_up(runs, most_blocks * block_workers) * (planes + RUN_OVERHEAD_PLANES);
+        int64_t cost = (int64_t)divide_up(runs, most_blocks * block_workers) *
+                       (planes + (plan->stride > 1 ? 1 : RUN_OVERHEAD_PLANES));
         if (cost < least) {
             least = cost;
             plan->range_planes = planes;
@@ -90,16 +106,19 @@ void lay_out_stage(Conv3dPlan *plan) {
     plan->half_advance = plan->row_taps == 1 ? FUSED_TILE : plan->columns;
     plan->source_width = divide_up(plan->source_channels, STEP_CHANNELS) * STEP_CHANNELS;
     uint32_t packs = plan->source_channels <= WIDE ? 1 : plan->source_width / WIDE;
-    uint32_t extent = plan->tile_columns + TAPS - 1;
+    uint32_t column_halo = plan->stride > 1 ? plan->row_taps - 2 : TAPS - 1;
+    uint32_t row_halo = plan->row_taps == 1 ? 0 : column_halo;
+    uint32_t extent = plan->tile_columns + column_halo;
+    plan->columns_before = column_halo / 2;
+    plan->rows_before = row_halo / 2;
     plan->packs = divisor_make(packs);
     plan->extent = divisor_make(extent);
-    plan->places = extent * (plan->tile_rows + plan->row_taps - 1);
+    plan->places = extent * (plan->tile_rows + row_halo);
     plan->turn_places = WARPGROUP_THREADS / packs;
     plan->turn_advance = plan->turn_places / extent * plan->columns + plan->turn_places % extent;
     plan->pack_pitch = packs == 1 ? 0 : pack_pitch(plan->places, packs);
     plan->tensor_packs = packs == 1 ? plan->places : packs * plan->pack_pitch;
-    plan->filter_packs =
-        plan->row_taps * TAPS * TAPS * plan->source_width / WIDE * plan->result_width;
+    plan->filter_packs = plan->taps * plan->source_width / WIDE * plan->result_width;
 }
 
 /* `prologue` is NULL unless it is taken. Two stages also hold the table of ResultSide::close(). */
@@ -116,7 +135,8 @@ bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dP
     }
     uint32_t fields = (FIELD_BIAS + 1) * plan->result_width + FIELD_COUNT * plan->source_width;
     divide_runs(context->multiprocessors, FUSED_WARPGROUPS, plan);
-    plan->stages = plan->source_channels <= NARROW_CHANNELS ? 2 : FUSED_MOST_STAGES;
+    plan->stages =
+        plan->source_channels <= NARROW_CHANNELS || plan->stride > 1 ? 2 : FUSED_MOST_STAGES;
     for (; plan->stages >= 2; plan->stages--) {
         plan->worker_packs = plan->stages * plan->stage_packs + fields * sizeof(float) / PACK_BYTES;
         plan->shared_bytes =
@@ -175,7 +195,9 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     const Shape &source = (backward ? operands.output : operands.input)->shape;
     Conv3dPlan *plan = family_tiling<Conv3dPlan>(family_plan);
     bool flat = is_flat(operation);
-    plan->row_taps = flat ? 1 : TAPS;
+    plan->row_taps = operation->convolution.window.kernel[AXIS_DEPTH];
+    plan->taps = (uint32_t)shape_positions(&operands.filter->shape);
+    plan->stride = operation->convolution.window.stride[AXIS_DEPTH];
     plan->samples = (uint32_t)(source.batch * (flat ? source.size[AXIS_DEPTH] : 1));
     plan->planes = (uint32_t)source.size[flat ? AXIS_HEIGHT : AXIS_DEPTH];
     plan->rows = flat ? 1 : (uint32_t)source.size[AXIS_HEIGHT];
@@ -193,8 +215,9 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
         fits = plan_weight_gradient(context, plan, &family_plan->workspace_bytes);
     } else {
         info->took_epilogue = variant.epilogue && takes_epilogue(context, task);
-        info->took_prologue = variant.prologue && plan->source_channels > NARROW_CHANNELS &&
-                              takes_prologue(task) && plan_fused(context, task->prologue, plan);
+        info->took_prologue = variant.prologue && plan->stride == 1 &&
+                              plan->source_channels > NARROW_CHANNELS && takes_prologue(task) &&
+                              plan_fused(context, task->prologue, plan);
         fits = info->took_prologue || plan_fused(context, nullptr, plan);
     }
     TEXT_SET(info->engine, "%u to %u, %u planes, %u stages", plan->source_width, plan->result_width,

@@ -36,12 +36,16 @@ struct SharedMatrix {
 };
 
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define SUMS_OF_16 SUMS_4(0), SUMS_4(4)
+#define SUMS_OF_32 SUMS_OF_24, SUMS_4(12)
 #define SUMS_12(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8)
 #define SUMS_OF_24 SUMS_12(0)
 #define SUMS_OF_48 SUMS_OF_24, SUMS_12(12)
 #define SUMS_OF_96 SUMS_OF_48, SUMS_12(24), SUMS_12(36)
-#define NAMES_OF_24 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11"
-#define NAMES_OF_48 NAMES_OF_24 ", %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_OF_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_OF_24 NAMES_OF_16 ", %8, %9, %10, %11"
+#define NAMES_OF_32 NAMES_OF_24 ", %12, %13, %14, %15"
+#define NAMES_OF_48 NAMES_OF_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define NAMES_OF_96                                                                                \
     NAMES_OF_48 ", %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, "    \
                 "%39, %40, %41, %42, %43, %44, %45, %46, %47"
@@ -61,7 +65,9 @@ struct SharedMatrix {
  * rows from 16 w, and each four sums are eight columns as in matrices_multiply(). */
 template <NumberType TYPE, int COUNT>
 DEVICE_INLINE void warpgroup_multiply(float (&sums)[COUNT], uint64_t left, uint64_t right) {
-    static_assert(COUNT == 24 || COUNT == 48);
+    static_assert(COUNT == 8 || COUNT == 16 || COUNT == 24 || COUNT == 48);
+    PRODUCT(16, "%8, %9, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
+    PRODUCT(32, "%16, %17, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
     PRODUCT(48, "%24, %25, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
     PRODUCT(96, "%48, %49, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
 }

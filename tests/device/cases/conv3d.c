@@ -67,7 +67,41 @@ static const struct {
      BOTH_ENDS | WITH_MASK | WITH_SECOND_OUTPUT | WITH_IN_PLACE},
 };
 
+static void run_strided(Suite *suite) {
+    static const Convolution strided[] = {{"conv3d strided 3x3x3 32->64",
+                                           {2, 32, {6, 18, 22}},
+                                           64,
+                                           1,
+                                           {{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}}},
+                                          {"conv3d strided 2x2x2 16->40",
+                                           {2, 16, {4, 22, 18}},
+                                           40,
+                                           1,
+                                           {{2, 2, 2}, {2, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+                                          {"conv3d strided 2x2x2 40->128",
+                                           {1, 40, {2, 6, 10}},
+                                           128,
+                                           1,
+                                           {{2, 2, 2}, {2, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
+                                          {"conv3d strided many runs 8->8",
+                                           {300, 8, {10, 2, 4}},
+                                           8,
+                                           1,
+                                           {{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}}}};
+    static const unsigned forms[] = {0, WITH_IN_PLACE | WITH_BIAS,
+                                     INSTANCE_NORMS | WITH_LEAKY | WITH_ACCUMULATE,
+                                     WITH_EPILOGUE | WITH_MASK};
+    for (int i = 0; suite->options->kind == DEVICE_CUDA && i < COUNT_OF(strided); i++) {
+        for (int form = 0; form < COUNT_OF(forms); form++) {
+            Row row = {cases_build_convolution, OPERATION_CONVOLUTION_INPUT_GRADIENT, &strided[i],
+                       forms[form], form == i ? COVER_FP16 | COVER_BF16 : COVER_FP16};
+            suite_run_row(suite, row, strided[i].name);
+        }
+    }
+}
+
 void cases_run_conv3d(Suite *suite) {
+    run_strided(suite);
     for (int layer = 0; suite->options->kind == DEVICE_CUDA && layer < COUNT_OF(layers); layer++) {
         bool is_main = layer < MAIN_LAYERS;
         for (int chain = 0; chain < (is_main ? COUNT_OF(chains) : MAIN_CHAINS); chain++) {
