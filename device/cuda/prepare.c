@@ -17,7 +17,7 @@ struct Kernel {
 static void copy_task(Kernel *kernel, const Task *task, const KernelInfo *info) {
     kernel->operation = *task->operation;
     kernel->task = (Task){.operation = &kernel->operation, .stream = task->stream};
-    if (info->took_prologue) {
+    if (task->prologue != NULL && info->took_prologue) {
         kernel->prologue = *task->prologue;
         kernel->task.prologue = &kernel->prologue;
     }
