@@ -39,12 +39,12 @@ GPU_WORKLOADS = {
 }
 # No kernel was tuned on these.
 OTHER_WORKLOADS = {
-    "regnet_y_800mf": from_torchvision("regnet_y_800mf"),
+    "alexnet": from_torchvision("alexnet", 256),
+    "convnext_tiny": from_torchvision("convnext_tiny"),
     "mnasnet1_0": from_torchvision("mnasnet1_0"),
-    "shufflenet_v2_x1_5": from_torchvision("shufflenet_v2_x1_5"),
-    "squeezenet1_1": from_torchvision("squeezenet1_1"),
-    "vgg11_bn": from_torchvision("vgg11_bn", 64),
-    "r2plus1d_18": Workload(None, "r2plus1d_18", 400, 8, (3, 16, 112, 112)),
+    "regnet_x_1_6gf": from_torchvision("regnet_x_1_6gf"),
+    "resnext50_32x4d": from_torchvision("resnext50_32x4d"),
+    "mc3_18": Workload(None, "mc3_18", 400, 8, (3, 16, 112, 112)),
 }
 CPU_WORKLOADS = {
     f"resnet20-{precision}": replace(GPU_WORKLOADS["resnet20"], device="cpu", precision=precision)
