@@ -51,7 +51,7 @@ __host__ __device__ constexpr int weight_blocks(int source_width, int result_wid
  * the banks. */
 __host__ __device__ constexpr int pack_pitch(int positions, int packs) {
     int rest = packs == 2 ? 4 : packs == 4 ? 2 : 1;
-    return (positions - rest + 7) / 8 * 8 + rest;
+    return (positions + rest - 1) / (2 * rest) * 2 * rest + rest;
 }
 
 __host__ __device__ constexpr int weight_source_stage(int packs) {
