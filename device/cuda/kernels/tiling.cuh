@@ -40,11 +40,6 @@ struct Tiling {
         return dim3(tiles, blocks_per_tile, samples);
     }
 
-    /* Among the blocks of a tile, sample after sample. */
-    DEVICE_INLINE uint32_t block_number() const {
-        return blockIdx.z * blocks_per_tile + blockIdx.y;
-    }
-
     /* Within the tile: the channel of element `i` of this thread's packs. */
     DEVICE_INLINE uint32_t tile_channel(int i) const {
         uint32_t row = threadIdx.x;
