@@ -220,10 +220,9 @@ static Status decode(JpegDecoder *base, JpegJob *jobs, int count) {
 }
 
 static Status open_library(CudaJpegDecoder *decoder, const JpegSettings *settings) {
+    /* Chroma is repeated. Interpolating it, as libjpeg does, takes nvJPEG a launch for each picture
+     * and three times as long in all. */
     unsigned flags = NVJPEG_FLAGS_BITSTREAM_STRICT;
-#ifdef NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION /* as libjpeg does; from CUDA 12.1 */
-    flags |= NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
-#endif
     decoder->base.uses_hardware =
         !settings->avoids_hardware && nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL, flags,
                                                      &decoder->handle) == NVJPEG_STATUS_SUCCESS;
