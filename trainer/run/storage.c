@@ -38,23 +38,8 @@ static Status refuse_batch(const Run *run, const char *cause, double usable) {
                                   advice.characters));
 }
 
-static Status plan_within(Run *run, double usable, double *needed) {
-    char cause[STATUS_MESSAGE_SIZE];
-    if (plan_check_sizes(&run->job.graph, run->job.batch) != STATUS_OK) {
-        TEXT_SET(cause, "%s", status_message());
-        return refuse_batch(run, cause, usable);
-    }
-    TRY(plan_queue(run, SPLIT_TRAIN, false, &run->training));
-    const Program *program = &run->training.executor.program;
-    run->job.lacks_memory = (double)program_count_bytes(program) > usable;
-    TRY(run->job.lacks_memory ? plan_queue(run, SPLIT_TRAIN, false, &run->training) : STATUS_OK);
-    *needed = (double)program_count_bytes(program);
-    TEXT_SET(cause, "the model needs %s at a batch of %d", text_bytes(*needed).characters,
-             run->job.batch);
-    return *needed <= usable ? STATUS_OK : refuse_batch(run, cause, usable);
-}
-
-static Status choose_streaming(const Run *run, double spare_bytes, bool *streams) {
+/* What must be left beside the model for the set to be resident; -1 if it is streamed anyway. */
+static double count_wanted_spare_bytes(const Run *run) {
     const Config *config = run->job.config;
     const Dataset *dataset = &run->job.dataset;
     double sample_bytes = (double)dataset_sample_bytes(dataset) +
@@ -66,14 +51,40 @@ static Status choose_streaming(const Run *run, double spare_bytes, bool *streams
         bytes += run->device->info.is_gpu ? (double)part->count * sample_bytes : 0;
         is_in_memory &= part->count == 0 || (part->samples != NULL && part->labels != NULL);
     }
-    if (config->data.resident == RESIDENT_YES && (!is_in_memory || bytes > spare_bytes)) {
+    if (config->data.resident == RESIDENT_NO || !is_in_memory) {
+        return -1;
+    }
+    return config->data.resident == RESIDENT_AUTO ? bytes / RESIDENT_SHARE : bytes;
+}
+
+static Status plan_within(Run *run, double usable, double *needed) {
+    char cause[STATUS_MESSAGE_SIZE];
+    if (plan_check_sizes(&run->job.graph, run->job.batch) != STATUS_OK) {
+        TEXT_SET(cause, "%s", status_message());
+        run->job.lacks_memory = true; /* as it would at the largest batch */
+        return refuse_batch(run, cause, usable);
+    }
+    TRY(plan_queue(run, SPLIT_TRAIN, false, &run->training));
+    const Program *program = &run->training.executor.program;
+    double spare_bytes = usable - (double)program_count_bytes(program);
+    run->job.lacks_memory = spare_bytes < MAXIMUM(count_wanted_spare_bytes(run), 0);
+    TRY(run->job.lacks_memory ? plan_queue(run, SPLIT_TRAIN, false, &run->training) : STATUS_OK);
+    *needed = (double)program_count_bytes(program);
+    TEXT_SET(cause, "the model needs %s at a batch of %d", text_bytes(*needed).characters,
+             run->job.batch);
+    return *needed <= usable ? STATUS_OK : refuse_batch(run, cause, usable);
+}
+
+static Status choose_streaming(const Run *run, double spare_bytes, bool *streams) {
+    const Config *config = run->job.config;
+    double wanted = count_wanted_spare_bytes(run);
+    *streams = wanted < 0 || wanted > spare_bytes;
+    if (config->data.resident == RESIDENT_YES && *streams) {
         return config_blame(config, "data.resident",
                             BAD_INPUT("this set must be streamed: %s",
-                                      is_in_memory ? "it does not fit beside the model"
-                                                   : "its samples are read one at a time"));
+                                      wanted >= 0 ? "it does not fit beside the model"
+                                                  : "its samples are read one at a time"));
     }
-    *streams = config->data.resident == RESIDENT_NO || !is_in_memory ||
-               (config->data.resident == RESIDENT_AUTO && bytes > spare_bytes * RESIDENT_SHARE);
     return STATUS_OK;
 }
 
