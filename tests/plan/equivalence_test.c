@@ -166,6 +166,18 @@ static void what_norms_make_needless_changes_nothing(void **state) {
     }
 }
 
+static void expect_fusing_harmless(const char *layers) {
+    for (int seed = 0; seed < 2; seed++) {
+        Subject fused = {.seed = seed, .layers = layers};
+        Subject plain = fused;
+        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
+        subject_open(&plain, "exec.fuse=false", false);
+        expect_same(&fused, &plain, 1e-4);
+        subject_close(&plain);
+        subject_close(&fused);
+    }
+}
+
 /* A dense block, a skip connection, a part taken twice, and a gradient that an add shares. */
 static void concatenations_in_two_parts_change_nothing(void **state) {
     (void)state;
@@ -179,28 +191,12 @@ static void concatenations_in_two_parts_change_nothing(void **state) {
         " {type: conv, name: g, out: 3, kernel: 1, input: input},"
         " {type: conv, name: h, out: 6, kernel: 1}, {type: concat, name: both, input: [f, g]},"
         " {type: add, input: [h, both]}, {type: conv, out: 3, kernel: 1}, linear]";
-    for (int seed = 0; seed < 2; seed++) {
-        Subject fused = {.seed = seed, .layers = layers};
-        Subject plain = fused;
-        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
-        subject_open(&plain, "exec.fuse=false", false);
-        expect_same(&fused, &plain, 1e-4);
-        subject_close(&plain);
-        subject_close(&fused);
-    }
+    expect_fusing_harmless(layers);
 }
 
 static void a_dense_block_merged_with_its_norms_changes_nothing(void **state) {
     (void)state;
-    for (int seed = 0; seed < 2; seed++) {
-        Subject fused = {.seed = seed, .layers = DENSE_BLOCK_WITH_NORMS};
-        Subject plain = fused;
-        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
-        subject_open(&plain, "exec.fuse=false", false);
-        expect_same(&fused, &plain, 1e-4);
-        subject_close(&plain);
-        subject_close(&fused);
-    }
+    expect_fusing_harmless(DENSE_BLOCK_WITH_NORMS);
 }
 
 static void channels_first_equals_channels_last(void **state) {

@@ -33,6 +33,18 @@ typedef struct Convolution {
     Window window;
 } Convolution;
 
+/* A direction of a convolution, with its neighbours. */
+typedef struct Chain {
+    OperationKind kind;
+    unsigned with;
+} Chain;
+
+enum {
+    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
+    WITH_RELU6 = WITH_ACTIVATION * ACTIVATION_RELU6,
+    WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU
+};
+
 /* The same forms with each activation beyond ReLU, on a scalar and a vector shape. */
 void cases_run_on_activations(Suite *suite, Builder *build, OperationKind kind,
                               const unsigned *forms, int form_count);

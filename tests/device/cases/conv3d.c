@@ -34,19 +34,14 @@ static const Convolution layers[] = {
 };
 
 enum {
-    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
     GROUP_NORMS = BOTH_ENDS | WITH_NORM | WITH_BIAS,
     INSTANCE_NORMS = GROUP_NORMS | WITH_BY_CHANNEL,
-    WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU,
     WITH_LEAKY = WITH_ACTIVATION * ACTIVATION_LEAKY_RELU,
     MAIN_LAYERS = 2, /* meet every chain */
     MAIN_CHAINS = 7  /* meet every layer */
 };
 
-static const struct {
-    OperationKind kind;
-    unsigned with;
-} chains[] = {
+static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK | WITH_ACCUMULATE},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},

@@ -16,7 +16,7 @@ typedef struct Fusion {
     unsigned with;
 } Fusion;
 
-enum { BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE, FULL_FUSIONS = 3 };
+enum { FULL_FUSIONS = 3 };
 
 /* The first FULL_FUSIONS have the most operands of their kind. */
 static const Fusion fusions[] = {

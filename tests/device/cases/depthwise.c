@@ -13,18 +13,12 @@ static const struct {
     {{150, 8, {1, 30, 15}}, 3, 1}, {{9, 1048, {1, 9, 15}}, 3, 2}};
 
 enum {
-    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
-    WITH_RELU6 = WITH_ACTIVATION * ACTIVATION_RELU6,
     WITH_HARDSWISH = WITH_ACTIVATION * ACTIVATION_HARDSWISH,
-    WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU,
     MAIN_LAYERS = 5, /* meet every chain */
     MAIN_CHAINS = 3  /* meet every layer */
 };
 
-static const struct {
-    OperationKind kind;
-    unsigned with;
-} chains[] = {
+static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},

@@ -48,16 +48,11 @@ static const Convolution layers[] = {
 };
 
 enum {
-    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
-    WITH_SILU = WITH_ACTIVATION * ACTIVATION_SILU,
     MAIN_LAYERS = 4, /* meet every chain */
     MAIN_CHAINS = 3  /* meet every layer */
 };
 
-static const struct {
-    OperationKind kind;
-    unsigned with;
-} chains[] = {
+static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK | WITH_ACCUMULATE},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},

@@ -17,10 +17,7 @@ enum {
     MAIN_CHAINS = 3  /* meet every layer */
 };
 
-static const struct {
-    OperationKind kind;
-    unsigned with;
-} chains[] = {
+static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, WITH_PROLOGUE | WITH_RELU | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, WITH_EPILOGUE | WITH_INSTANCE_NORM | WITH_BIAS},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},

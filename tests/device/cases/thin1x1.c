@@ -10,17 +10,12 @@ static const struct {
               {80, 672, 56},  {32, 48, 1160}, {26000, 120, 24}, {26000, 16, 168}};
 
 enum {
-    BOTH_ENDS = WITH_PROLOGUE | WITH_EPILOGUE,
-    WITH_RELU6 = WITH_ACTIVATION * ACTIVATION_RELU6,
     WITH_GELU = WITH_ACTIVATION * ACTIVATION_GELU,
     MAIN_LAYERS = 2, /* meet every chain */
     MAIN_CHAINS = 3  /* meet every layer */
 };
 
-static const struct {
-    OperationKind kind;
-    unsigned with;
-} chains[] = {
+static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK | WITH_SECOND_INPUT},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_MASK},
     {OPERATION_CONVOLUTION_INPUT_GRADIENT, BOTH_ENDS | WITH_RELU6 | WITH_WEIGHT_GRADIENT},
