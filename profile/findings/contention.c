@@ -10,9 +10,16 @@
 /* Shares of the time that a rank wants a core. */
 static const double least_rival_wait = 0.15; /* beyond the other ranks' */
 static const double least_core_wait = 0.25;
+/* In single steps a shared core can be twice as slow as it ever is throughout. */
+static const double most_step_slowness = 2 * STEP_SIBLING_SLOWNESS;
+static const double least_share = 0.05; /* of the step */
 
 double contention_measure_slowness(const Lag *lag) {
     return lag->others_ms > 0 ? lag->typical_ms / lag->others_ms : 0;
+}
+
+static double measure_mean_slowness(const Lag *lag) {
+    return lag->others_ms > 0 ? lag->mean_ms / lag->others_ms : 0;
 }
 
 double contention_find_speed_tolerance(const Diagnosis *diagnosis, int rank) {
@@ -78,13 +85,34 @@ void contention_add_slow_core(Diagnosis *diagnosis, int rank, double slowness) {
              "hyperthread or a virtual machine shares the physical core.",
              rank, 100 * slowness, facts->hostname);
     TEXT_SET(finding.evidence,
-             "Forward takes %.0f%% longer and backward %.0f%%, yet it waits for cores %s for only "
+             "On average forward takes %.0f%% longer and backward %.0f%%, yet it waits for cores "
+             "%s for only "
              "%.0f%% of the time that it wants them.",
-             100 * contention_measure_slowness(&lags[PHASE_FORWARD]),
-             100 * contention_measure_slowness(&lags[PHASE_BACKWARD]), facts->cores,
+             100 * measure_mean_slowness(&lags[PHASE_FORWARD]),
+             100 * measure_mean_slowness(&lags[PHASE_BACKWARD]), facts->cores,
              100 * facts->core_wait_share);
     findings_advise(diagnosis, &finding, REMEDY_WHOLE_CORES);
     findings_add(diagnosis, &finding);
+}
+
+void contention_check_slow_steps(Diagnosis *diagnosis, int rank) {
+    const RankSummary *figures = &diagnosis->summary->ranks[rank];
+    const Lateness *late = &figures->lateness;
+    const Lag *lags = figures->lag;
+    double others_ms = lags[PHASE_FORWARD].others_ms + lags[PHASE_BACKWARD].others_ms;
+    double forward = measure_mean_slowness(&lags[PHASE_FORWARD]);
+    double backward = measure_mean_slowness(&lags[PHASE_BACKWARD]);
+    double slowness = fmin(forward, backward);
+    bool is_slow_core =
+        may_have_sibling(diagnosis, rank) && late->steps > 0 &&
+        fmax(late->off_core_share, diagnosis->summary->overall.lateness.off_core_share) < 0.25 &&
+        late->cost_ms * (double)diagnosis->summary->measured_steps <
+            most_step_slowness * others_ms * (double)late->steps &&
+        slowness > fmax(forward, backward) / 2 && slowness <= STEP_SIBLING_SLOWNESS &&
+        slowness * others_ms >= fmax(late->cost_ms / 2, least_share * diagnosis->step_ms);
+    if (is_slow_core) {
+        contention_add_slow_core(diagnosis, rank, slowness);
+    }
 }
 
 /* In a list such as "0-3,8". */

@@ -17,5 +17,8 @@ double contention_find_core_slowness(const Diagnosis *diagnosis, int rank, Phase
 
 bool contention_has_rival_process(const Diagnosis *diagnosis, int rank);
 void contention_add_slow_core(Diagnosis *diagnosis, int rank, double slowness);
+/* Adds that finding if the rank's delays are steps in which it kept its core and was slower at
+ * everything. */
+void contention_check_slow_steps(Diagnosis *diagnosis, int rank);
 
 #endif

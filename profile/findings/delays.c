@@ -174,6 +174,9 @@ void findings_check_ranks(Diagnosis *diagnosis) {
     int64_t unnamed_steps = 0;
     for (int rank = 0; rank < summary->facts.world_size; rank++) {
         const Lateness *late = &summary->ranks[rank].lateness;
+        if (!is_named(summary, rank) && is_intermittent(diagnosis, late)) {
+            contention_check_slow_steps(diagnosis, rank);
+        }
         /* A trace's steady lags are already named, from playing each rank back alone. */
         if (!is_named(summary, rank) && !check_own_delays(diagnosis, rank) &&
             !takes_turns(diagnosis, rank) && summary->facts.trace == NULL) {

@@ -161,14 +161,17 @@ static void check_phase(Diagnosis *diagnosis, int rank, Phase phase) {
         check_phase_at_speed(diagnosis, rank, phase, core_slowness);
         return;
     }
-    double lag_ms = find_significant_ms(diagnosis, &diagnosis->summary->ranks[rank].lag[phase]);
+    const Lag *lag = &diagnosis->summary->ranks[rank].lag[phase];
+    double lag_ms = find_significant_ms(diagnosis, lag);
+    if (phase == PHASE_DATA) { /* the loader's reading ahead spares some steps */
+        lag_ms = fmin(lag_ms, lag->mean_ms);
+    }
     double ordinary_ms = find_ordinary_ms(diagnosis, rank, phase);
     double cost_ms = lag_ms - ordinary_ms;
     double least_ms = least_share * diagnosis->step_ms;
-    double others_ms = diagnosis->summary->ranks[rank].lag[phase].others_ms;
     if (!diagnosis->on_gpu && (phase == PHASE_FORWARD || phase == PHASE_BACKWARD) &&
         fmax(lag_ms, cost_ms) <
-            fmin(process_spread * others_ms, most_spread_share * diagnosis->step_ms)) {
+            fmin(process_spread * lag->others_ms, most_spread_share * diagnosis->step_ms)) {
         return;
     }
     /* A slow device does not slow both phases quite alike. */

@@ -66,6 +66,35 @@ static void one_pause_names_its_rank_if_it_is_long_and_the_kernel_confirms_it(vo
     }
 }
 
+/* Only where the kernel tells that the rank kept its core. */
+static void a_core_that_is_half_as_fast_now_and_then_is_no_straggler(void **state) {
+    (void)state;
+    for (int keeps_core = 0; keeps_core < 2; keeps_core++) {
+        Simulation *job = start_job(2, DEVICE_TYPE_CPU);
+        job->rank_facts[0].core_wait_share = job->rank_facts[1].core_wait_share = 0.01 * keeps_core;
+        for (int round = 0; round < 20; round++) {
+            static const int work[] = {AT_CONV, AT_NORM, AT_NORM_BACK, AT_CONV_BACK};
+            for (int i = 0; i < COUNT_OF(work); i++) {
+                job->ranks[1].ms[work[i]] *= round % 2 == 0 ? 2 : 0.5;
+            }
+            simulation_step(job, 2 + round % 2);
+        }
+        const Summary *summary = simulation_finish(job);
+        assert_int_equal(summary->finding_count, 1);
+        assert_int_equal(summary->findings[0].cause,
+                         keeps_core ? CAUSE_OVERSUBSCRIBED : CAUSE_STRAGGLER);
+        assert_int_equal(summary->findings[0].rank, 1);
+    }
+}
+
+static void a_slow_loader_costs_nothing_in_the_steps_that_it_read_ahead(void **state) {
+    (void)state;
+    Simulation *job = start_job(3, DEVICE_TYPE_CPU);
+    simulation_step(job, 3);
+    step_with(job, &job->ranks[1].ms[AT_DATA], 16, 13);
+    expect_first(simulation_finish(job), CAUSE_INPUT, 1, 13);
+}
+
 static void periodic_pauses_have_their_period_wherever_they_fall(void **state) {
     (void)state;
     for (int at = AT_DATA; at <= AT_UPDATE; at++) {
@@ -434,6 +463,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rare_pauses_are_counted_although_a_sample_would_miss_them),
         cmocka_unit_test(one_pause_names_its_rank_if_it_is_long_and_the_kernel_confirms_it),
+        cmocka_unit_test(a_core_that_is_half_as_fast_now_and_then_is_no_straggler),
+        cmocka_unit_test(a_slow_loader_costs_nothing_in_the_steps_that_it_read_ahead),
         cmocka_unit_test(periodic_pauses_have_their_period_wherever_they_fall),
         cmocka_unit_test(a_pause_that_holds_all_ranks_in_a_collective_is_not_the_link),
         cmocka_unit_test(a_rank_that_gives_up_its_core_while_it_waits_is_not_late),
