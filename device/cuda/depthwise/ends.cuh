@@ -203,31 +203,11 @@ template <NumberType TYPE, typename Strip> struct DepthwiseEpilogue {
         });
     }
 
-    /* Adds the block's sums to the grid's. The pivots return in FP64. */
     DEVICE_INLINE void close(const ChainEnd &end, const DepthwisePlan &plan, bool backward,
                              double2 *shared) const {
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; i < PAIR; i++) {
-            double pivot = backward ? 0 : norm[i].mean;
-            double sum = sums[i] + pivot * count;
-            shared[threadIdx.x * PAIR + i] = {sum, products[i] + pivot * (sums[i] + sum)};
-        }
-        __syncthreads();
-        uint32_t channels = plan.lanes.value * PAIR;
-        for (uint32_t own = threadIdx.x; own < channels; own += blockDim.x) {
-            uint32_t channel = blockIdx.x * channels + own;
-            uint32_t second = plan.pairs * PAIR + channel;
-            double scale = backward ? end.norm.moments[second] : 1;
-            double2 total = {0, 0};
-#pragma unroll 4
-            for (uint32_t team = 0; team < plan.teams; team++) {
-                total.x += shared[team * channels + own].x;
-                total.y += shared[team * channels + own].y;
-            }
-            atomicAdd(&end.sums[channel], total.x);
-            atomicAdd(&end.sums[second], total.y * scale);
-        }
+        uint32_t own = plan.lanes.value * PAIR;
+        chain_end_add_sums(end, backward, {blockIdx.x * own, own, plan.teams, plan.pairs * PAIR},
+                           norm, count, sums, products, shared);
     }
 };
 

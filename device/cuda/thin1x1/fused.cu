@@ -361,30 +361,12 @@ template <NumberType TYPE, bool BACKWARD, bool SUMS_WEIGHTS> struct Block {
         });
     }
 
-    /* Adds the block's sums to the grid's. The pivots return in FP64. */
     DEVICE_INLINE void close() const {
         const ThinSide &side = job.plan.result;
-        auto *table = reinterpret_cast<double2 *>(shared_packs());
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; i < WIDE; i++) {
-            double pivot = BACKWARD ? 0 : result_norm[i].mean;
-            double sum = sums[i] + pivot * count;
-            table[threadIdx.x * WIDE + i] = {sum, products[i] + pivot * (sums[i] + sum)};
-        }
-        __syncthreads();
         uint32_t channels = side.packs.value * WIDE;
-        for (uint32_t channel = threadIdx.x; channel < channels; channel += THIN_THREADS) {
-            double scale = BACKWARD ? job.epilogue.norm.moments[channels + channel] : 1;
-            double2 total = {0, 0};
-#pragma unroll 4
-            for (uint32_t row = 0; row < side.turn_rows; row++) {
-                total.x += table[row * channels + channel].x;
-                total.y += table[row * channels + channel].y;
-            }
-            atomicAdd(&job.epilogue.sums[channel], total.x);
-            atomicAdd(&job.epilogue.sums[channels + channel], total.y * scale);
-        }
+        chain_end_add_sums(job.epilogue, BACKWARD, {0, channels, side.turn_rows, channels},
+                           result_norm, count, sums, products,
+                           reinterpret_cast<double2 *>(shared_packs()));
     }
 };
 
