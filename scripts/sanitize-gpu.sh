@@ -10,7 +10,9 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # The libraries probe the driver with calls that are meant to fail.
 memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-errors no)
 # Only our own kernels are searched for races.
-racecheck=(compute-sanitizer --tool racecheck --error-exitcode 1)
+# The libraries' Hopper kernels fault under racecheck, so the tuner is kept from them.
+racecheck=(env 'AMPTRAIN_EXCLUDE=cublaslt|engine [3-9][0-9]'
+    compute-sanitizer --tool racecheck --error-exitcode 1)
 for library in cudnn xmma cutlass nvjet cublas gemm gemv sm80_ sm90_ _engine convolve winograd; do
     racecheck+=(--kernel-name-exclude "kns=$library")
 done
@@ -31,7 +33,6 @@ check_provider() {
     AMPTRAIN_PROVIDER=$2 check "racecheck-$1" "${racecheck[@]}" "${table[@]}" "${@:3}" &
 }
 
-# Some of cuDNN's and cuBLASLt's Hopper kernels fault under racecheck, so it is kept from their cases.
 echo "The logs are in $logs"
 for shard in 1 2; do
     check "memcheck-table-$shard" "${memcheck[@]}" "${table[@]}" --quick --shard $shard/2 &

@@ -4,6 +4,7 @@
 
 #include <cublasLt.h>
 #include <cudnn.h>
+#include <regex.h>
 
 #include "core/files.h"
 #include "device/cuda/kernels/launch.h"
@@ -37,7 +38,9 @@ typedef struct Tuner {
     bool logs;
     const Provider *preferred; /* NULL: none */
     int preferred_variant;     /* -1: any */
-    char environment[320];     /* what every key of this device starts with */
+    bool excludes;
+    regex_t excluded;      /* engines' names */
+    char environment[320]; /* what every key of this device starts with */
     char cache_folder[PATH_SIZE];
     TuningCache cache;
     Plan *plans;

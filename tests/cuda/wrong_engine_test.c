@@ -80,6 +80,26 @@ static void a_wrong_cudnn_engine_gives_way_to_the_next(void **state) {
     }
 }
 
+static void an_excluded_engine_is_not_chosen(void **state) {
+    (void)state;
+    Operation operation = make_convolution(OPERATION_CONVOLUTION_FORWARD, NUMBER_FP16);
+    Task task = {.operation = &operation};
+    Search first;
+    assert_ok(search_begin(cuda, &task, NULL, NULL, &first));
+    search_ask(&first, &PROVIDER_CUDNN, false);
+    assert_int_equal(regcomp(&cuda->tuner.excluded, first.best.info.engine, REG_NOSUB), 0);
+    cuda->tuner.excludes = true;
+    Search second;
+    assert_ok(search_begin(cuda, &task, NULL, NULL, &second));
+    search_ask(&second, &PROVIDER_CUDNN, false);
+    cuda->tuner.excludes = false;
+    regfree(&cuda->tuner.excluded);
+    assert_true(second.found);
+    assert_string_not_equal(second.best.info.engine, first.best.info.engine);
+    plan_destroy_state(&first.best);
+    plan_destroy_state(&second.best);
+}
+
 static void a_fused_kernel_is_dropped_for_any_wrong_output(void **state) {
     (void)state;
     Operation convolution = make_convolution(OPERATION_CONVOLUTION_FORWARD, NUMBER_FP16);
@@ -130,6 +150,7 @@ int main(void) {
     cuda = (CudaDevice *)device;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_cudnn_engine_gives_way_to_the_next),
+        cmocka_unit_test(an_excluded_engine_is_not_chosen),
         cmocka_unit_test(a_fused_kernel_is_dropped_for_any_wrong_output),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

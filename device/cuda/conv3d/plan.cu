@@ -134,13 +134,16 @@ bool plan_fused(const LaunchContext *context, const Operation *prologue, Conv3dP
         plan->stage_packs += tensor;
     }
     uint32_t fields = (FIELD_BIAS + 1) * plan->result_width + FIELD_COUNT * plan->source_width;
+    /* A matrix of 8 channels repeats its packs, and compute-sanitizer checks it as if it did not.
+     */
+    uint32_t margin = plan->source_channels <= WIDE ? 2 * FUSED_TILE * FUSED_TILE : 0;
     divide_runs(context->multiprocessors, FUSED_WARPGROUPS, plan);
     plan->stages =
         plan->source_channels <= NARROW_CHANNELS || plan->stride > 1 ? 2 : FUSED_MOST_STAGES;
     for (; plan->stages >= 2; plan->stages--) {
         plan->worker_packs = plan->stages * plan->stage_packs + fields * sizeof(float) / PACK_BYTES;
         plan->shared_bytes =
-            PACK_BYTES * (plan->filter_packs + FUSED_WARPGROUPS * plan->worker_packs);
+            PACK_BYTES * (plan->filter_packs + FUSED_WARPGROUPS * plan->worker_packs + margin);
         if ((int)plan->shared_bytes <= context->shared_limit_bytes) {
             return true;
         }

@@ -103,6 +103,10 @@ void search_drop(Search *search, const char *what) {
 }
 
 static Status measure(const Search *search, const Plan *plan, double *task_us) {
+    const Tuner *tuner = &search->cuda->tuner;
+    if (tuner->excludes && regexec(&tuner->excluded, plan->info.engine, 0, NULL, 0) == 0) {
+        return FAILURE("AMPTRAIN_EXCLUDE names it");
+    }
     if (plan->workspace_bytes > search->workspace_limit) {
         return FAILURE("it needs %s of workspace",
                        text_bytes((double)plan->workspace_bytes).characters);

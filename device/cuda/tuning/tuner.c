@@ -63,8 +63,19 @@ static Status read_preference(Tuner *tuner, const char *names) {
                              value, names);
 }
 
+static Status read_exclusion(Tuner *tuner) {
+    const char *value = getenv("AMPTRAIN_EXCLUDE");
+    if (value == NULL || value[0] == '\0') {
+        return STATUS_OK;
+    }
+    tuner->excludes = regcomp(&tuner->excluded, value, REG_EXTENDED | REG_NOSUB) == 0;
+    return tuner->excludes
+               ? STATUS_OK
+               : BAD_INPUT("AMPTRAIN_EXCLUDE is '%s', which is no regular expression", value);
+}
+
 static bool uses_cache(const Tuner *tuner) {
-    return tuner->measures && tuner->preferred == NULL;
+    return tuner->measures && tuner->preferred == NULL && !tuner->excludes;
 }
 
 Status tuner_open(CudaDevice *cuda, const char *cache_folder) {
@@ -79,6 +90,7 @@ Status tuner_open(CudaDevice *cuda, const char *cache_folder) {
         text_format(names + used, sizeof names - used, " %s", PROVIDERS[i]->name);
     }
     TRY(read_preference(tuner, names));
+    TRY(read_exclusion(tuner));
     TEXT_SET(tuner->environment,
              "v%d%s; %s, %d SMs, cuDNN %zu, cuBLASLt %zu, tensor_cores %d, own %d; ",
              CHOICES_VERSION, names, cuda->base.info.name,
@@ -116,6 +128,9 @@ void tuner_close(CudaDevice *cuda) {
         (void)cudaEventDestroy(tuner->marks[i]);
     }
     tuning_cache_free(&tuner->cache);
+    if (tuner->excludes) {
+        regfree(&tuner->excluded);
+    }
 }
 
 static bool has_slots(const Task *task) {
@@ -215,7 +230,8 @@ static Status find_best(CudaDevice *cuda, const Task *task, const Plan *unfused,
         TRY(keep_plan(&cuda->tuner, task, &search.best, plan));
     }
     if (search.broken) {
-        return FAILURE("the GPU faulted in %s", search.last_reason);
+        return FAILURE("the GPU faulted in %s; AMPTRAIN_EXCLUDE=NAME does without an engine",
+                       search.last_reason);
     }
     if (!search.found && unfused == NULL) {
         return FAILURE("no kernel can run it%s%s; the last candidate was %s",

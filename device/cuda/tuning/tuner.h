@@ -1,7 +1,8 @@
 /* Chooses a plan for each convolution and linear task, and remembers the choices.
  *
  * AMPTRAIN_TUNING_LOG=1 prints each search. AMPTRAIN_PROVIDER=NAME[:VARIANT] prefers that provider
- * wherever it applies, and leaves the cache alone. */
+ * wherever it applies, and AMPTRAIN_EXCLUDE=REGEX never runs the engines whose names match. Both
+ * leave the cache alone. */
 #ifndef AMPTRAIN_DEVICE_CUDA_TUNING_TUNER_H
 #define AMPTRAIN_DEVICE_CUDA_TUNING_TUNER_H
 
