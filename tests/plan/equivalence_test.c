@@ -199,6 +199,17 @@ static void a_dense_block_merged_with_its_norms_changes_nothing(void **state) {
     expect_fusing_harmless(DENSE_BLOCK_WITH_NORMS);
 }
 
+/* Windows that overlap, and a pool whose gradient an add shares. */
+static void undoing_relu_after_a_max_pool_changes_nothing(void **state) {
+    (void)state;
+    expect_fusing_harmless(
+        "model.layers=[{type: conv, out: 5, kernel: 3, padding: 1}, relu,"
+        " {type: maxpool, name: p, kernel: 3, stride: 1, padding: 1},"
+        " {type: conv, out: 5, kernel: 1}, relu, {type: maxpool, name: q, kernel: 1},"
+        " {type: add, input: [p, q]}, {type: conv, out: 3, kernel: 1, bias: false}, relu,"
+        " {type: maxpool, kernel: 2}, linear]");
+}
+
 static void channels_first_equals_channels_last(void **state) {
     (void)state;
     expect_setting_harmless(0, "exec.layout=channels_first", 1e-4);
@@ -254,6 +265,7 @@ int main(void) {
         cmocka_unit_test(what_norms_make_needless_changes_nothing),
         cmocka_unit_test(concatenations_in_two_parts_change_nothing),
         cmocka_unit_test(a_dense_block_merged_with_its_norms_changes_nothing),
+        cmocka_unit_test(undoing_relu_after_a_max_pool_changes_nothing),
         cmocka_unit_test(channels_first_equals_channels_last),
         cmocka_unit_test(reused_memory_equals_separate_memory_bit_for_bit),
         cmocka_unit_test(the_loss_rises_along_the_gradient_by_its_length)};

@@ -96,6 +96,14 @@ static void a_norm_spares_the_passes_around_it(void **state) {
                  is_operation(it, OPERATION_BATCHNORM_APPLY), 1);
 }
 
+static void relu_is_undone_on_a_max_pools_winners_alone(void **state) {
+    (void)state;
+    ASSERT_COUNT(LAYERS("{type: conv, out: 8, kernel: 1}, relu, {type: maxpool, kernel: 2}"),
+                 is_operation(it, OPERATION_POINTWISE_BACKWARD) &&
+                     it->operation.operands[OPERAND_SAVED].shape.size[AXIS_WIDTH] == 16,
+                 1);
+}
+
 static void without_fusion_each_layer_has_its_own_operations(void **state) {
     (void)state;
     ASSERT_COUNT(RESNET20("exec.fuse=false"), it->slot != SLOT_OWN, 0);
@@ -118,6 +126,7 @@ int main(void) {
         cmocka_unit_test(a_dense_block_extends_its_last_concatenation),
         cmocka_unit_test(residual_blocks_mask_their_gradient_in_place),
         cmocka_unit_test(a_norm_spares_the_passes_around_it),
+        cmocka_unit_test(relu_is_undone_on_a_max_pools_winners_alone),
         cmocka_unit_test(without_fusion_each_layer_has_its_own_operations)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

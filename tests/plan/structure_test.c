@@ -2,6 +2,7 @@
  * them too. */
 #include <stdlib.h>
 
+#include "core/memory.h"
 #include "tests/plan/planned.h"
 #include "tests/plan/random_network.h"
 #include "trainer/job/plan_facts.h"
@@ -361,11 +362,38 @@ static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(vo
     ASSERT_COUNT(RESNET20("exec.recompute_mib=256"), is_repeated(it), 0);
 }
 
+static void a_sixfold_widening_is_repeated_although_memory_is_not_short(void **state) {
+    (void)state;
+#define WIDENED(out)                                                                               \
+    RESNET20("model.name=null", "data.shape=[16,112,112]", "data.batch_per_rank=256",              \
+             "model.layers=[{type: conv, out: " #out ", kernel: 1, bias: false}, batchnorm, "      \
+             "global_avgpool, linear]")
+    ASSERT_COUNT(WIDENED(96), is_repeated(it), 1);
+    ASSERT_COUNT(WIDENED(64), is_repeated(it), 0);
+}
+
+static void the_side_stream_adds_at_most_a_tenth_to_the_temporaries(void **state) {
+    (void)state;
+    static const char *const models[][3] = {
+        {"model.name=unet3d", "data.shape=[1,128,128,128]", "data.batch_per_rank=2"},
+        {"model.name=r3d_18", "data.shape=[3,16,112,112]", "data.batch_per_rank=4"},
+        {"model.name=vgg19", "data.shape=[3,32,32]", "data.batch_per_rank=200"}};
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        Planned *two = RESNET20(models[i][0], models[i][1], models[i][2]);
+        Planned *one = RESNET20(models[i][0], models[i][1], models[i][2], "exec.side_stream=false");
+        assert_true(two->program.arena_bytes < one->program.arena_bytes / 10 * 11);
+        planned_free(one);
+        planned_free(two);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(folded_work_is_charged_to_its_convolution_across_a_stamp),
         cmocka_unit_test(ranks_that_fuse_differently_can_have_the_same_spans),
         cmocka_unit_test(a_folded_epilogue_adds_no_write_of_its_own),
+        cmocka_unit_test(a_sixfold_widening_is_repeated_although_memory_is_not_short),
+        cmocka_unit_test(the_side_stream_adds_at_most_a_tenth_to_the_temporaries),
         cmocka_unit_test(three_repeated_convolutions_save_a_tenth_of_resnet50s_activations),
         cmocka_unit_test(all_buckets_but_the_last_start_during_backward_if_they_may),
         cmocka_unit_test(a_weight_gradient_is_offered_only_where_nothing_else_reads_the_gradient),

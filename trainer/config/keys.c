@@ -234,7 +234,7 @@ const Key KEYS[] = {
     KEY(exec.tensor_cores, BOOLEAN, "true", "allow kernels that use tensor cores", ),
     KEY(exec.side_stream, BOOLEAN, "true", "run weight gradients beside input gradients", ),
     KEY(exec.recompute_mib, NUMBER, NULL,
-        "compute cheap activations from this size twice; 0: none; unset: 256 if memory is short",
+        "compute cheap activations from this size twice; 0: none; unset: the cheapest from 256",
         FROM(0, 1048576), UNSET_AS(-1)),
     KEY(exec.threads, INTEGER, "0", "CPU threads per rank; 0: its share of the cores",
         FROM(0, 1024), .of_this_launch = true),

@@ -109,9 +109,11 @@ static void set_training(const Job *job, PlanSettings *settings) {
     settings->accumulate = config->train.accumulate;
     /* Two streams would slow each other's layers, and their times would no longer add up. */
     settings->side_stream = config->exec.side_stream && config->timing.detail != TIMING_LAYER;
-    double usual_mib = job->lacks_memory ? 256 : 0;
-    double recompute_mib = config->exec.recompute_mib < 0 ? usual_mib : config->exec.recompute_mib;
-    settings->recompute_bytes = (size_t)(recompute_mib * 1024 * 1024);
+    bool is_given = config->exec.recompute_mib >= 0;
+    settings->recompute_bytes =
+        (size_t)((is_given ? config->exec.recompute_mib : 256) * 1024 * 1024);
+    /* An inverted residual's sixfold widening costs little more than its writes. */
+    settings->recompute_widening = is_given || job->lacks_memory ? 4 : 6;
     settings->reduce_gradients = job->ranks > 1 && config->comm.enabled;
     settings->sync_bn_ranks = job->sync_bn_ranks;
     settings->overlap = config->comm.overlap;

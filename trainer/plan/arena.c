@@ -53,8 +53,9 @@ static int find_release(const InstructionList *list, const Ordering *orderings, 
     return release;
 }
 
-static void find_lifetimes(const Program *program, const Ordering *orderings, Lifetime *lifetimes) {
-    const InstructionList *list = &program->instructions;
+/* A list that is all on the compute stream needs no orderings. */
+static void find_lifetimes(const Program *program, const InstructionList *list,
+                           const Ordering *orderings, Lifetime *lifetimes) {
     int releases[STREAM_COUNT] = {0};
     for (int index = 0; index < list->count; index++) {
         const Instruction *instruction = &list->items[index];
@@ -75,6 +76,23 @@ static void find_lifetimes(const Program *program, const Ordering *orderings, Li
             lifetime->last = MAXIMUM(lifetime->last, *release);
         }
     }
+}
+
+Status arena_count_live_bytes(const Program *program, const InstructionList *list, double **bytes) {
+    int count = program->buffer_count - BUFFER_FIXED_COUNT;
+    Lifetime *lifetimes = NULL;
+    TRY(ALLOCATE(*bytes, list->count + 1));
+    TRY(ALLOCATE(lifetimes, count));
+    find_lifetimes(program, list, NULL, lifetimes);
+    for (const Lifetime *life = lifetimes; life < lifetimes + count; life++) {
+        (*bytes)[life->first] += (double)life->bytes;
+        (*bytes)[life->last + 1] -= (double)life->bytes;
+    }
+    for (int index = 1; index < list->count; index++) {
+        (*bytes)[index] += (*bytes)[index - 1];
+    }
+    free(lifetimes);
+    return STATUS_OK;
 }
 
 static int compare_larger_first(const void *left_pointer, const void *right_pointer) {
@@ -163,7 +181,7 @@ Status arena_place(Program *program, const Ordering *orderings, bool separate) {
     Lifetime *lifetimes = NULL;
     TreeNode *tree = NULL;
     TRY(ALLOCATE(lifetimes, count));
-    find_lifetimes(program, orderings, lifetimes);
+    find_lifetimes(program, &program->instructions, orderings, lifetimes);
     qsort(lifetimes, (size_t)count, sizeof *lifetimes, compare_larger_first);
     Status status = ALLOCATE(tree, node_count);
     for (int index = 0; status == STATUS_OK && index < count && lifetimes[index].bytes > 0;

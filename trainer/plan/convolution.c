@@ -1,6 +1,9 @@
 /* Convolutions, transposed convolutions and linear layers. A transposed convolution is an ordinary
  * one run backwards, so it uses the same three operations with the roles exchanged. A linear layer
- * per position is a 1x1 convolution. */
+ * per position is a 1x1 convolution.
+ *
+ * Behind a max pool only the winners have a gradient. So the backward pass undoes ReLU and sums the
+ * bias's gradient on the pool's output, and the convolution's larger one is not kept. */
 #include "trainer/plan/planner.h"
 
 static bool has_odd_padding(const Layer *layer) {
@@ -56,7 +59,11 @@ View convolution_forward(Planner *planner, int index) {
                    (Operands){{[OPERAND_INPUT] = state->input,
                                [OPERAND_WEIGHT] = state->weight,
                                [OPERAND_OUTPUT] = output}});
-    return pointwise_forward(planner, index, output, bias, (View){0}, true);
+    output = pointwise_forward(planner, index, output, bias, (View){0}, true);
+    if (state->pool >= 0) {
+        state->saved = output = resampling_apply(planner, state->pool, output, (View){0});
+    }
+    return output;
 }
 
 static void emit_input_gradient(Planner *planner, int index, View gradient) {
@@ -112,8 +119,11 @@ void convolution_backward(Planner *planner, int index) {
         pointwise_backward(planner, index, bias_gradient);
     }
     View gradient = planner->layers[state->last].gradient;
+    planner->direction = DIRECTION_INPUT_GRADIENT;
+    if (state->pool >= 0) {
+        gradient = resampling_scatter(planner, state->pool, gradient);
+    }
     if (planner->layers[layer->inputs[0]].needs_gradient) {
-        planner->direction = DIRECTION_INPUT_GRADIENT;
         emit_input_gradient(planner, index, gradient);
     }
     planner->direction = DIRECTION_WEIGHT_GRADIENT;

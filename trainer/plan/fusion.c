@@ -1,7 +1,7 @@
 /* Fusion, at two levels. Layers are grouped where one operation does the work of several: batch
- * norm with its add, activation and max pool, a bias or an add with its activation. Operations are
- * then chained to a convolution as its prologue and epilogue, which a back end may run as one
- * kernel. */
+ * norm with its add, activation and max pool, a bias with its activation and max pool, an add with
+ * its activation. Operations are then chained to a convolution as its prologue and epilogue, which
+ * a back end may run as one kernel. */
 #include "models/layer_types.h"
 #include "trainer/plan/planner.h"
 
@@ -84,6 +84,9 @@ void fusion_group_layers(Planner *planner) {
         if (planner->graph->layers[head].type == LAYER_BATCHNORM) {
             absorb_pool(planner, head);
             absorb_addend_norm(planner, head);
+        } else if (planner->graph->layers[head].type == LAYER_CONV &&
+                   planner->layers[head].activation.kind == ACTIVATION_RELU) {
+            absorb_pool(planner, head);
         }
         planner->layers[head].centred_by = find_centring_norm(planner, head);
     }

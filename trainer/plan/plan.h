@@ -31,7 +31,8 @@ typedef struct PlanSettings {
     bool fuse;
     bool side_stream;
     size_t recompute_bytes; /* the smallest output worth computing twice to save memory; 0: none */
-    bool separate_memory;   /* no reuse in the arena; the reference that reuse is tested against */
+    size_t recompute_widening; /* and how many times its input it must be */
+    bool separate_memory; /* no reuse in the arena; the reference that reuse is tested against */
 
     InputParameters input; /* the planner fills in the offsets */
     Tensor samples;        /* the set or the ring, without data */

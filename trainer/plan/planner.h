@@ -19,7 +19,7 @@ typedef struct Operands {
 typedef struct LayerState {
     int last;              /* the last layer fused into this one; itself as a rule */
     int addend;            /* the layer whose output a fused add brings in, or -1 */
-    int pool;              /* the max pool that a batch norm takes, or -1 */
+    int pool;              /* the max pool that a batch norm or a convolution takes, or -1 */
     Activation activation; /* its own, or one that is fused in */
     bool needs_gradient;
     bool is_applied_as_addend; /* a batch norm whose `output` is still its input */
@@ -126,7 +126,9 @@ View resampling_forward(Planner *planner, int index);
 void resampling_backward(Planner *planner, int index);
 /* The same for a layer that another one runs on tensors of its own. */
 View resampling_apply(Planner *planner, int index, View input, View weight);
-/* The way back, through the batch norm `norm` as well, to the layer that feeds it. */
+/* The way back, to a new tensor like the pool's input. */
+View resampling_scatter(Planner *planner, int index, View gradient);
+/* The same through the batch norm `norm` as well, to the layer that feeds it. */
 void resampling_undo(Planner *planner, int index, View gradient, int norm, View coefficients);
 /* The layer's `before` and `after` zeros around its input, and the way back to the producer. */
 View padding_forward(Planner *planner, int index);
@@ -161,6 +163,9 @@ View bucket_view_summed(Planner *planner, int64_t first,
 void bucket_accumulate(Planner *planner, int64_t first, int64_t count, bool is_first_microbatch);
 
 /* arena.c */
+
+/* Of the temporaries, at each instruction of a list that has one stream. Free the result. */
+Status arena_count_live_bytes(const Program *program, const InstructionList *list, double **bytes);
 Status arena_place(Program *program, const Ordering *orderings, bool separate);
 
 #endif

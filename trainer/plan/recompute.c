@@ -4,8 +4,6 @@
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
-enum { LEAST_WIDENING = 4 };
-
 static const double SAVED_SHARE = 0.1;
 
 /* What is known about a buffer of the forward pass. */
@@ -44,7 +42,7 @@ static bool is_cheap(const Planner *planner, const Instruction *instruction) {
     size_t bytes = tensor_bytes(&operands[OPERAND_OUTPUT]);
     return !is_changed_in_place && shape_positions(&operands[OPERAND_WEIGHT].shape) == 1 &&
            bytes >= planner->settings->recompute_bytes &&
-           bytes >= LEAST_WIDENING * tensor_bytes(&operands[OPERAND_INPUT]);
+           bytes >= planner->settings->recompute_widening * tensor_bytes(&operands[OPERAND_INPUT]);
 }
 
 static void append_renamed(Planner *planner, Instruction instruction, const Output *outputs,

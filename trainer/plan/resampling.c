@@ -94,6 +94,15 @@ View resampling_forward(Planner *planner, int index) {
     return resampling_apply(planner, index, planner->layers[index].input, (View){0});
 }
 
+View resampling_scatter(Planner *planner, int index, View gradient) {
+    View target = view_output(planner, planner->graph->layers[index].inputs[0]);
+    emit_operation(planner, describe(planner, index, true),
+                   (Operands){{[OPERAND_INPUT] = gradient,
+                               [OPERAND_MASK] = planner->layers[index].mask,
+                               [OPERAND_OUTPUT] = target}});
+    return target;
+}
+
 void resampling_undo(Planner *planner, int index, View gradient, int norm, View coefficients) {
     int producer = planner->graph->layers[norm].inputs[0];
     View saved = planner->layers[norm].input;

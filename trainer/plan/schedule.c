@@ -1,14 +1,19 @@
 /* Spreads a microbatch over the streams. Weight gradients go to the side stream,
  * since nothing in it waits for them, and a bucket starts as soon as it is complete. */
+#include <math.h>
+
 #include "core/memory.h"
 #include "trainer/plan/planner.h"
 
-/* Work on the side stream keeps its inputs alive, so compute may run only so far ahead of it. */
+/* Compute may run only so far ahead of the side stream, or the buckets would start late. */
 static const double SIDE_STREAM_BYTES = 256.0 * 1024 * 1024;
+/* Work there keeps its inputs alive, which may raise the peak of the temporaries by this share. */
+static const double SIDE_STREAM_PEAK_SHARE = 0.05;
 
 typedef struct SideWork {
     int event;
     double bytes;
+    double held_bytes; /* those of them that are temporaries */
 } SideWork;
 
 typedef struct Scheduler {
@@ -19,7 +24,8 @@ typedef struct Scheduler {
     SideWork *side_work;
     int side_issued;
     int side_awaited;
-    double side_bytes; /* issued and not awaited */
+    SideWork pending;   /* the sums over what is issued and not awaited */
+    double *live_bytes; /* at each instruction, were there one stream */
 } Scheduler;
 
 /* Buckets run from the last element to the first. */
@@ -55,12 +61,17 @@ static void copy_instructions(Scheduler *scheduler, const InstructionList *list,
     }
 }
 
-static void await_side_work(Scheduler *scheduler, double allowed_bytes, int allowed_count) {
+/* The oldest first, until the rest holds no more than that. */
+static void await_side_work(Scheduler *scheduler, double spare_bytes) {
+    SideWork *pending = &scheduler->pending;
     int event = -1;
-    while (scheduler->side_issued - scheduler->side_awaited > allowed_count &&
-           scheduler->side_bytes > allowed_bytes) {
+    for (int count = scheduler->side_issued - scheduler->side_awaited;
+         count > 0 &&
+         (pending->held_bytes > spare_bytes || (count > 1 && pending->bytes > SIDE_STREAM_BYTES));
+         count--) {
         const SideWork *work = &scheduler->side_work[scheduler->side_awaited++];
-        scheduler->side_bytes -= work->bytes;
+        pending->bytes -= work->bytes;
+        pending->held_bytes -= work->held_bytes;
         event = work->event;
     }
     if (event >= 0) {
@@ -72,17 +83,22 @@ static void await_side_work(Scheduler *scheduler, double allowed_bytes, int allo
 static int move_to_side(Scheduler *scheduler, const InstructionList *list, int first) {
     Planner *planner = scheduler->planner;
     int last = first;
-    double bytes = operation_bytes(&list->items[first].operation);
+    SideWork work = {.bytes = operation_bytes(&list->items[first].operation)};
+    for (int role = 0; role < OPERAND_COUNT; role++) {
+        int buffer = list->items[first].references[role].buffer;
+        work.held_bytes +=
+            buffer >= BUFFER_FIXED_COUNT ? (double)planner->program->buffers[buffer].bytes : 0;
+    }
     while (last + 1 < list->count && list->items[last + 1].direction == DIRECTION_WEIGHT_GRADIENT &&
            list->items[last + 1].layer == list->items[first].layer) {
         last++;
     }
     emit_await(planner, STREAM_SIDE, emit_record(planner, STREAM_COMPUTE));
     copy_instructions(scheduler, list, first, last, STREAM_SIDE);
-    scheduler->side_work[scheduler->side_issued++] =
-        (SideWork){emit_record(planner, STREAM_SIDE), bytes};
-    scheduler->side_bytes += bytes;
-    await_side_work(scheduler, SIDE_STREAM_BYTES, 1);
+    work.event = emit_record(planner, STREAM_SIDE);
+    scheduler->side_work[scheduler->side_issued++] = work;
+    scheduler->pending.bytes += work.bytes;
+    scheduler->pending.held_bytes += work.held_bytes;
     return last;
 }
 
@@ -113,11 +129,17 @@ static int find_last_statistics(const InstructionList *list) {
 static void schedule_instructions(Scheduler *scheduler, const InstructionList *list) {
     const PlanSettings *settings = scheduler->planner->settings;
     int last_statistics = find_last_statistics(list);
+    double peak_bytes = 0;
+    for (int index = 0; index < list->count; index++) {
+        peak_bytes = MAXIMUM(peak_bytes, scheduler->live_bytes[index]);
+    }
     for (int index = 0; index < list->count; index++) {
         if (settings->side_stream && list->items[index].direction == DIRECTION_WEIGHT_GRADIENT) {
             index = move_to_side(scheduler, list, index);
         } else {
             int last = program_find_chain_end(list, index);
+            await_side_work(scheduler, (1 + SIDE_STREAM_PEAK_SHARE) * peak_bytes -
+                                           scheduler->live_bytes[index]);
             copy_instructions(scheduler, list, index, last, STREAM_COMPUTE);
             index = last;
         }
@@ -126,7 +148,7 @@ static void schedule_instructions(Scheduler *scheduler, const InstructionList *l
             start_complete_buckets(scheduler);
         }
     }
-    await_side_work(scheduler, -1, 0);
+    await_side_work(scheduler, -INFINITY);
 }
 
 static void finish_microbatch(Scheduler *scheduler, int microbatch) {
@@ -149,8 +171,9 @@ void schedule_microbatch(Planner *planner, const InstructionList *list, int micr
                                       microbatch + 1 == settings->accumulate};
     planner_check(planner, ALLOCATE(scheduler.missing_gradients, program->bucket_count));
     planner_check(planner, ALLOCATE(scheduler.side_work, list->count));
+    planner_check(planner, arena_count_live_bytes(program, list, &scheduler.live_bytes));
     if (planner->status == STATUS_OK && scheduler.missing_gradients != NULL &&
-        scheduler.side_work != NULL) {
+        scheduler.side_work != NULL && scheduler.live_bytes != NULL) {
         for (int index = 0; index < program->bucket_count; index++) {
             const Bucket *bucket = &program->buckets[index];
             scheduler.missing_gradients[index] =
@@ -162,4 +185,5 @@ void schedule_microbatch(Planner *planner, const InstructionList *list, int micr
     }
     free(scheduler.missing_gradients);
     free(scheduler.side_work);
+    free(scheduler.live_bytes);
 }
