@@ -84,14 +84,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS) multiply_chann
 Arguments arguments_make(const LaunchContext *context, const Operation *operation) {
     const Shape *factors = &operation->operands[OPERAND_WEIGHT].shape;
     Arguments job = {};
-    job.tiling = tiling_plan(context, &operation->operands[OPERAND_INPUT], TILING_MAPPING,
-                             RESIDENT_BLOCKS, factors->batch > 1 && shape_positions(factors) == 1);
+    bool sums = operation_has(operation, OPERAND_WEIGHT_GRADIENT);
+    job.tiling = tiling_plan(context, &operation->operands[OPERAND_INPUT],
+                             sums ? TILING_SUMMING : TILING_MAPPING, RESIDENT_BLOCKS,
+                             factors->batch > 1 && shape_positions(factors) == 1);
     job.input = operand_data(operation, OPERAND_INPUT);
     job.saved = operand_data(operation, OPERAND_SAVED);
     job.output = operand_data(operation, OPERAND_OUTPUT);
     job.weight = operand_floats(operation, OPERAND_WEIGHT);
-    job.sums = grid_sums_make(context, nullptr, operation_has(operation, OPERAND_WEIGHT_GRADIENT),
-                              job.tiling.blocks_per_tile, job.tiling.samples * job.tiling.channels);
+    job.sums = grid_sums_make(context, nullptr, sums, job.tiling.blocks_per_tile,
+                              job.tiling.samples * job.tiling.channels);
     job.sums.rounded = operand_floats(operation, OPERAND_WEIGHT_GRADIENT);
     job.is_prelu = operation->is_prelu;
     job.accumulate = operation->accumulate;

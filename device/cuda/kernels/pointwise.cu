@@ -101,24 +101,26 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
 Tiling pointwise_tiling(const LaunchContext *context, const Operation *operation) {
     Tensor tensor = operation->operands[OPERAND_INPUT];
     bool sums = operation_has(operation, OPERAND_BIAS_GRADIENT);
+    TilingKind kind = sums ? TILING_SUMMING : TILING_MAPPING;
     if (!sums && !operation_has(operation, OPERAND_BIAS)) {
         /* Channels mean nothing here, so it is one long run. */
         tensor.shape = {1, 1, {1, 1, shape_elements(&tensor.shape)}};
-        return tiling_plan(context, &tensor, TILING_SUMMING, RESIDENT_BLOCKS);
+        return tiling_plan(context, &tensor, kind, RESIDENT_BLOCKS);
     }
-    Tiling tiling = tiling_plan(context, &tensor, TILING_SUMMING, RESIDENT_BLOCKS);
+    Tiling tiling = tiling_plan(context, &tensor, kind, RESIDENT_BLOCKS);
     /* Two rounds of loads cost less than a second kernel. */
     if (sums && tiling.rows <= 2 * TILING_ROWS_IN_FLIGHT * tiling.block_rows) {
         tiling.blocks_per_tile = 1;
         return tiling;
     }
-    return folded_tiling(context, operation, TILING_SUMMING, RESIDENT_BLOCKS);
+    return folded_tiling(context, operation, kind, RESIDENT_BLOCKS);
 }
 
 Arguments arguments_make(const LaunchContext *context, const Operation *operation,
                          OperandRole second) {
     Arguments job = {};
     job.tiling = pointwise_tiling(context, operation);
+    job.tiling.backwards = true; /* from where the convolution before it ended */
     job.input = operand_data(operation, OPERAND_INPUT);
     job.second = operand_data(operation, second);
     job.output = operand_data(operation, OPERAND_OUTPUT);

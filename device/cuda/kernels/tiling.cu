@@ -11,6 +11,9 @@ constexpr size_t CACHED_BYTES = 8 << 20;
 constexpr uint32_t CACHED_LANES = 8;
 constexpr uint32_t CACHED_SUMMING_LANES = 4; /* atomics on one address take turns */
 
+constexpr uint32_t LEAST_WAVES = 2; /* of blocks that take one run */
+constexpr uint32_t MOST_GRID_ROWS = 65535;
+
 /* Equal tiles of whole 32-byte sectors, so that few threads idle at any channel count. */
 uint32_t divide_packs(uint32_t packs, uint32_t most_lanes) {
     return packs <= most_lanes ? packs : 2 * divide_up(packs, 2 * divide_up(packs, most_lanes));
@@ -75,12 +78,18 @@ Tiling tiling_plan(const LaunchContext *context, const Tensor *tensor, TilingKin
     tiling.sample_elements = (uint32_t)shape_elements(&tensor->shape) / tiling.samples;
     tiling.rows /= tiling.samples;
 
-    /* A small tensor is spread over all multiprocessors; a large one fills them once. */
+    /* A small tensor is spread over all multiprocessors; a large one with sums fills them once. */
     uint32_t multiprocessors = (uint32_t)context->multiprocessors;
     uint32_t passes = divide_up(tiling.rows, tiling.block_rows);
     uint32_t spread = std::min(passes, multiprocessors / tiling.tiles / tiling.samples);
     uint32_t wanted = std::max(spread, divide_up(passes, TILING_ROWS_IN_FLIGHT));
     uint32_t resident = multiprocessors * resident_blocks / tiling.tiles / tiling.samples;
     tiling.blocks_per_tile = std::max(1U, std::min(wanted, resident));
+    uint32_t run_passes =
+        std::max<uint32_t>(TILING_ROWS_IN_FLIGHT, divide_up(passes, MOST_GRID_ROWS));
+    if (kind == TILING_MAPPING && passes / run_passes >= LEAST_WAVES * tiling.blocks_per_tile) {
+        tiling.run_rows = run_passes * tiling.block_rows;
+        tiling.blocks_per_tile = divide_up(passes, run_passes);
+    }
     return tiling;
 }

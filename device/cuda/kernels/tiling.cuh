@@ -2,8 +2,9 @@
  * their coefficients or sums in registers.
  *
  * blockIdx.x picks a tile of channels. A row is one pack from each of the tile's `lanes`, and the
- * blocks along y take rows in turn, so the whole grid sweeps memory in one direction.
- * Channels-last, a pack holds neighbouring channels. Channels-first, it holds neighbouring
+ * blocks along y take rows in turn, so the whole grid sweeps memory in one direction. In a long
+ * pass without sums each takes one run of rows and ends, which streams faster than blocks that
+ * stay. Channels-last, a pack holds neighbouring channels. Channels-first, it holds neighbouring
  * positions and a tile is one channel. Where samples have their own coefficients or sums,
  * blockIdx.z picks the sample. */
 #ifndef AMPTRAIN_DEVICE_CUDA_KERNELS_TILING_CUH
@@ -28,6 +29,7 @@ struct Tiling {
     uint32_t summing_threads; /* the largest multiple of tile_channels in a block */
     uint32_t channel_step;    /* from one element of a pack to the next: 1 or 0 */
     uint32_t rows;
+    uint32_t run_rows; /* of a block that takes one run; or 0 */
     uint32_t row_stride;
     uint32_t channel_stride;
     Divisor sample_rows;
@@ -78,16 +80,17 @@ template <typename P, typename Item, typename Load, typename Prepare, typename U
 DEVICE_INLINE void tiling_run(const Tiling &tiling, Load load, Prepare prepare, Use use) {
     constexpr int DEPTH = P::BYTES > 16 ? TILING_ROWS_IN_FLIGHT / 2 : TILING_ROWS_IN_FLIGHT;
     uint32_t channel = tiling.first_channel();
-    uint32_t stride = tiling.blocks_per_tile * tiling.block_rows;
+    bool takes_run = tiling.run_rows > 0;
+    uint32_t stride = (takes_run ? 1 : tiling.blocks_per_tile) * tiling.block_rows;
+    uint32_t first = blockIdx.y * (takes_run ? tiling.run_rows : tiling.block_rows);
+    uint32_t end = takes_run ? min(first + tiling.run_rows, tiling.rows) : tiling.rows;
     uint32_t own = tiling.lanes.quotient(threadIdx.x);
-    uint32_t row = channel < tiling.channels && own < tiling.block_rows
-                       ? blockIdx.y * tiling.block_rows + own
-                       : tiling.rows;
+    uint32_t row = channel < tiling.channels && own < tiling.block_rows ? first + own : end;
     Item items[DEPTH] = {};
     auto visit = [&](auto action) {
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) {
-            if (row + i * stride < tiling.rows) {
+            if (row + i * stride < end) {
                 action(items[i], tiling.index(row + i * stride, channel));
             }
         }
@@ -95,7 +98,7 @@ DEVICE_INLINE void tiling_run(const Tiling &tiling, Load load, Prepare prepare, 
 
     visit(load);
     prepare();
-    while (row < tiling.rows) {
+    while (row < end) {
         visit(use);
         row += DEPTH * stride;
         visit(load);

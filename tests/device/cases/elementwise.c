@@ -13,8 +13,9 @@ static const Shape other_shapes[] = {
 
 /* Many thread blocks, each with several passes. */
 static const Shape large_shapes[] = {{7, 3, {1, 61, 67}}, {9, 16, {1, 32, 33}}};
+/* The last is long enough for blocks that take one run of rows. */
 static const Shape huge_shapes[] = {
-    {37, 64, {1, 31, 32}}, {3, 520, {1, 52, 53}}, {5, 96, {1, 95, 97}}};
+    {37, 64, {1, 31, 32}}, {3, 520, {1, 52, 53}}, {11, 96, {1, 95, 97}}};
 
 static void run_on_shapes(Suite *suite, Row row, const Shape *shapes, int count, unsigned cover) {
     row.cover = cover;
