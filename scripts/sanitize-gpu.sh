@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs our CUDA kernels and a two-rank NCCL job under compute-sanitizer, side by side. Needs a GPU.
+# Runs our CUDA kernels, side by side, and a two-rank NCCL job under compute-sanitizer. Needs a GPU.
 #   scripts/sanitize-gpu.sh [BUILD_FOLDER]      after scripts/test.sh has built it
 set -euo pipefail
 repository=$(dirname "$(dirname "$(realpath "$0")")")
@@ -51,8 +51,8 @@ check_provider thin1x1 thin1x1:0 "thin " fp16 default --quick
 check_provider thin1x1-both thin1x1:3 "thin " with_weights fp16 default --quick
 check_provider folded-stem folded_stem:2 stem 7x7 fp16 channels_last --not input_gradient
 check_provider stem7x7 stem7x7:1 stem7x7 fp16
+wait # since NCCL's kernels spin through their turns on the GPU
 check memcheck-nccl mpirun --oversubscribe --bind-to none -np 2 "${memcheck[@]}" "$build/amptrain" \
     "$repository/configs/layers.yml" comm.backend=nccl exec.autotune=false train.steps=2 \
-    data.batch_per_rank=4 data.test_samples=8 "output.dir=$logs/run" &
-wait
+    data.batch_per_rank=4 data.test_samples=8 "output.dir=$logs/run"
 ! grep -q FAILED "$logs/verdicts"

@@ -211,11 +211,12 @@ static Status time_graph(const Trial *trial, cudaGraphExec_t executable, double 
 }
 
 Status trial_time_in_graph(const Trial *trial, double *time_us) {
-    int repeats = trial->cuda->tuner.measures ? count_repeats(trial->task->operation) : 1;
+    bool measures = trial->cuda->tuner.measures; /* or else it must only bear the capture */
+    int repeats = measures ? count_repeats(trial->task->operation) : 1;
     cudaGraphExec_t executable = NULL;
     TRY(status_add_context(capture_repeats(trial, repeats, &executable), "in a graph"));
     double graph_us = 0;
-    Status status = time_graph(trial, executable, &graph_us);
+    Status status = measures ? time_graph(trial, executable, &graph_us) : STATUS_OK;
     (void)cudaGraphExecDestroy(executable);
     *time_us = graph_us / repeats;
     return status;
