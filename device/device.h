@@ -14,9 +14,10 @@ typedef enum DeviceKind { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU } DeviceKind;
 
 typedef enum Stream {
     STREAM_COMPUTE,
-    STREAM_SIDE,     /* weight gradients, beside the next input gradient; lowest priority */
-    STREAM_COMM,     /* gradient buckets; highest priority */
-    STREAM_TRANSFER, /* copies outside the step program */
+    STREAM_SIDE,        /* weight gradients, beside the next input gradient */
+    STREAM_SECOND_SIDE, /* every other short one */
+    STREAM_COMM,        /* gradient buckets; highest priority */
+    STREAM_TRANSFER,    /* copies outside the step program */
     STREAM_COUNT
 } Stream;
 

@@ -6,11 +6,6 @@ Status cuda_open_streams(CudaDevice *cuda, const struct cudaDeviceProp *properti
     int lowest = 0;
     int highest = 0; /* the smaller number */
     TRY(CUDA_CALL(cudaDeviceGetStreamPriorityRange, &lowest, &highest));
-    int middle = MAXIMUM(highest, lowest - 1);
-    const int priorities[STREAM_COUNT] = {[STREAM_COMPUTE] = middle,
-                                          [STREAM_SIDE] = lowest,
-                                          [STREAM_COMM] = highest,
-                                          [STREAM_TRANSFER] = middle};
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
         LaunchContext *context = &cuda->streams[stream].launch;
         context->multiprocessors = properties->multiProcessorCount;
@@ -19,7 +14,7 @@ Status cuda_open_streams(CudaDevice *cuda, const struct cudaDeviceProp *properti
         context->deterministic = cuda->settings.deterministic;
         context->dependent_launch = properties->major >= 9;
         TRY(CUDA_CALL(cudaStreamCreateWithPriority, &context->stream, cudaStreamNonBlocking,
-                      priorities[stream]));
+                      stream == STREAM_COMM ? highest : lowest));
     }
     return CUDA_CALL(cudaStreamCreateWithFlags, &cuda->zeroing_stream, cudaStreamNonBlocking);
 }

@@ -109,12 +109,20 @@ static void labels_are_counted_only_where_some_may_be_missing(void **state) {
 }
 
 /* The stem has no batch norm before it, and needs no input gradient. */
-static void weight_gradients_take_the_side_stream_if_they_may(void **state) {
+static void weight_gradients_take_the_side_streams_if_they_may(void **state) {
     (void)state;
     ASSERT_COUNT(RESNET20(DEFAULTS),
                  is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
-                     it->stream == STREAM_SIDE,
+                     it->stream != STREAM_COMPUTE,
                  CONVOLUTIONS);
+    ASSERT_COUNT(RESNET20(DEFAULTS),
+                 is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
+                     it->stream == STREAM_SECOND_SIDE,
+                 CONVOLUTIONS / 2);
+    ASSERT_COUNT(RESNET20("data.batch_per_rank=4096"),
+                 it->stream == STREAM_SECOND_SIDE &&
+                     is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT),
+                 0);
     ASSERT_COUNT(RESNET20("exec.side_stream=false"), it->stream == STREAM_SIDE, 0);
     ASSERT_COUNT(RESNET20("timing.detail=layer"), it->stream == STREAM_SIDE, 0);
 }
@@ -401,7 +409,7 @@ int main(void) {
         cmocka_unit_test(no_gradient_is_summed_between_accumulated_passes),
         cmocka_unit_test(a_batch_norm_takes_one_collective_each_way),
         cmocka_unit_test(labels_are_counted_only_where_some_may_be_missing),
-        cmocka_unit_test(weight_gradients_take_the_side_stream_if_they_may),
+        cmocka_unit_test(weight_gradients_take_the_side_streams_if_they_may),
         cmocka_unit_test(gradients_are_packed_only_where_the_division_cannot_be_folded),
         cmocka_unit_test(the_default_wire_widens_before_a_sum_swamps_its_shares),
         cmocka_unit_test(the_host_reads_back_as_often_as_it_was_asked_to),

@@ -50,6 +50,7 @@ static void expect_missing_wait_caught(Stream stream, bool is_last, const char *
 static void a_missing_wait_is_caught_on_every_stream(void **state) {
     (void)state;
     expect_missing_wait_caught(STREAM_SIDE, false, "races");
+    expect_missing_wait_caught(STREAM_SECOND_SIDE, true, "races");
     expect_missing_wait_caught(STREAM_COMM, true, "races");
     expect_missing_wait_caught(STREAM_COMPUTE, true, "races");
 }

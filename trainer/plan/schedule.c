@@ -1,4 +1,4 @@
-/* Spreads a microbatch over the streams. Weight gradients go to the side stream,
+/* Spreads a microbatch over the streams. Weight gradients go to the side streams,
  * since nothing in it waits for them, and a bucket starts as soon as it is complete. */
 #include <math.h>
 
@@ -10,7 +10,12 @@ static const double SIDE_STREAM_BYTES = 256.0 * 1024 * 1024;
 /* Work there keeps its inputs alive, which may raise the peak of the temporaries by this share. */
 static const double SIDE_STREAM_PEAK_SHARE = 0.05;
 
+/* Work within both bounds takes the time of its launches, so a second stream halves it. */
+static const double SHORT_BYTES = 16.0 * 1024 * 1024;
+static const double SHORT_FLOPS = 2e9;
+
 typedef struct SideWork {
+    Stream stream;
     int event;
     double bytes;
     double held_bytes; /* those of them that are temporaries */
@@ -61,10 +66,23 @@ static void copy_instructions(Scheduler *scheduler, const InstructionList *list,
     }
 }
 
+/* For the work from `first` to before `end`: the last on each side stream. */
+static void emit_side_awaits(const Scheduler *scheduler, Stream waiter, int first, int end) {
+    for (Stream stream = STREAM_SECOND_SIDE; stream >= STREAM_SIDE; stream--) {
+        int last = end - 1;
+        while (last >= first && scheduler->side_work[last].stream != stream) {
+            last--;
+        }
+        if (last >= first) {
+            emit_await(scheduler->planner, waiter, scheduler->side_work[last].event);
+        }
+    }
+}
+
 /* The oldest first, until the rest holds no more than that. */
 static void await_side_work(Scheduler *scheduler, double spare_bytes) {
     SideWork *pending = &scheduler->pending;
-    int event = -1;
+    int first = scheduler->side_awaited;
     for (int count = scheduler->side_issued - scheduler->side_awaited;
          count > 0 &&
          (pending->held_bytes > spare_bytes || (count > 1 && pending->bytes > SIDE_STREAM_BYTES));
@@ -72,18 +90,29 @@ static void await_side_work(Scheduler *scheduler, double spare_bytes) {
         const SideWork *work = &scheduler->side_work[scheduler->side_awaited++];
         pending->bytes -= work->bytes;
         pending->held_bytes -= work->held_bytes;
-        event = work->event;
     }
-    if (event >= 0) {
-        emit_await(scheduler->planner, STREAM_COMPUTE, event);
-    }
+    emit_side_awaits(scheduler, STREAM_COMPUTE, first, scheduler->side_awaited);
+}
+
+/* The shares of a parameter that several layers use are added in order, on one stream. */
+static Stream choose_side_stream(const Scheduler *scheduler, const Instruction *instruction) {
+    const LayerGraph *graph = scheduler->planner->graph;
+    const Layer *layer = &graph->layers[instruction->layer];
+    bool is_shared = (layer->weight >= 0 && graph->parameters[layer->weight].is_shared) ||
+                     (layer->bias >= 0 && graph->parameters[layer->bias].is_shared);
+    bool is_short = operation_bytes(&instruction->operation) <= SHORT_BYTES &&
+                    operation_flops(&instruction->operation) <= SHORT_FLOPS;
+    bool is_turn = scheduler->side_issued > 0 &&
+                   scheduler->side_work[scheduler->side_issued - 1].stream == STREAM_SIDE;
+    return is_short && is_turn && !is_shared ? STREAM_SECOND_SIDE : STREAM_SIDE;
 }
 
 /* Returns the last instruction moved: a weight gradient takes its cast along. */
 static int move_to_side(Scheduler *scheduler, const InstructionList *list, int first) {
     Planner *planner = scheduler->planner;
     int last = first;
-    SideWork work = {.bytes = operation_bytes(&list->items[first].operation)};
+    SideWork work = {.stream = choose_side_stream(scheduler, &list->items[first]),
+                     .bytes = operation_bytes(&list->items[first].operation)};
     for (int role = 0; role < OPERAND_COUNT; role++) {
         int buffer = list->items[first].references[role].buffer;
         work.held_bytes +=
@@ -93,9 +122,9 @@ static int move_to_side(Scheduler *scheduler, const InstructionList *list, int f
            list->items[last + 1].layer == list->items[first].layer) {
         last++;
     }
-    emit_await(planner, STREAM_SIDE, emit_record(planner, STREAM_COMPUTE));
-    copy_instructions(scheduler, list, first, last, STREAM_SIDE);
-    work.event = emit_record(planner, STREAM_SIDE);
+    emit_await(planner, work.stream, emit_record(planner, STREAM_COMPUTE));
+    copy_instructions(scheduler, list, first, last, work.stream);
+    work.event = emit_record(planner, work.stream);
     scheduler->side_work[scheduler->side_issued++] = work;
     scheduler->pending.bytes += work.bytes;
     scheduler->pending.held_bytes += work.held_bytes;
@@ -108,10 +137,7 @@ static void start_complete_buckets(Scheduler *scheduler) {
     while (scheduler->reduces && scheduler->next_bucket < planner->program->bucket_count &&
            scheduler->missing_gradients[scheduler->next_bucket] == 0) {
         emit_await(planner, STREAM_COMM, emit_record(planner, STREAM_COMPUTE));
-        if (scheduler->side_issued > scheduler->side_awaited) {
-            emit_await(planner, STREAM_COMM,
-                       scheduler->side_work[scheduler->side_issued - 1].event);
-        }
+        emit_side_awaits(scheduler, STREAM_COMM, scheduler->side_awaited, scheduler->side_issued);
         bucket_emit(planner, scheduler->next_bucket++);
     }
 }

@@ -73,7 +73,8 @@ Status search_begin(CudaDevice *cuda, const Task *task, const Plan *unfused,
         size_t free_bytes = 0;
         size_t total_bytes = 0;
         TRY(CUDA_CALL(cudaMemGetInfo, &free_bytes, &total_bytes));
-        size_t share = (free_bytes + cuda->tuner.scratch.bytes) / 3; /* two streams, and a margin */
+        size_t share =
+            (free_bytes + cuda->tuner.scratch.bytes) / 4; /* three streams, and a margin */
         search->workspace_limit = MINIMUM(search->workspace_limit, share);
     }
     TRY(cuda_drain_streams(cuda));
