@@ -34,7 +34,9 @@ typedef struct JpegJob {
     ImageRegion region;
     unsigned char *sample; /* where it goes: UINT8, channels-last, in host memory */
     bool is_decoded;       /* stays false if the decoder declines the file */
-    JpegRow first_row;     /* for the caller to check */
+    bool halves_rows;      /* of its chroma, as the decoder finds */
+    bool halves_columns;
+    JpegRow first_row; /* for the caller to check */
 } JpegJob;
 
 typedef struct JpegSettings {

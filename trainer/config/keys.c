@@ -111,7 +111,7 @@ const Key KEYS[] = {
         WORDS([BAD_FILES_STOP] = "stop", [BAD_FILES_SKIP] = "skip")),
     KEY(data.workers, INTEGER, "0", "loader threads per rank; 0: by its cores", FROM(0, 256),
         .of_this_launch = true),
-    KEY(data.decoder, CHOICE, "cpu", "where JPEG files are decoded, cropped and resized",
+    KEY(data.decoder, CHOICE, "auto", "where JPEG files are decoded, cropped and resized",
         WORDS([DECODER_AUTO] = "auto", [DECODER_GPU] = "gpu", [DECODER_CPU] = "cpu"),
         .of_this_launch = true),
     KEY(data.resident, CHOICE, "auto", "keep the whole set on the device",

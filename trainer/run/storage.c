@@ -114,10 +114,12 @@ static Status allocate_shared_buffers(Run *run) {
     return STATUS_OK;
 }
 
-/* A GPU's rank needs one core to launch from; a CPU's needs them all. */
-static int count_workers(const Run *run) {
+/* A GPU's rank needs one core to launch from; a CPU's needs them all. A decoder's workers spend
+ * part of their time waiting for it. */
+static int count_workers(const Run *run, bool has_decoder) {
     int workers = run->job.config->data.workers;
-    int spare = run->device->info.is_gpu ? MAXIMUM(run->group->placement.threads - 1, 1) : 1;
+    int spare =
+        run->device->info.is_gpu ? MAXIMUM(run->group->placement.threads - !has_decoder, 1) : 1;
     return workers > 0 ? workers : spare;
 }
 
@@ -137,7 +139,7 @@ static Status open_decoder(Run *run, JpegDecoder **decoder) {
                           config_trains(config) && dataset_has_large_jpegs(dataset))) {
         return STATUS_OK;
     }
-    JpegSettings settings = {.sample = dataset->sample, .threads = count_workers(run)};
+    JpegSettings settings = {.sample = dataset->sample, .threads = count_workers(run, true)};
     Status status = device->functions->open_jpeg_decoder(device, &settings, decoder);
     if (status != STATUS_OK && !is_demanded) {
         log_line_unmuted("note: the CPU decodes the JPEG files, since ", status_message());
@@ -156,7 +158,7 @@ static Status open_own_buffers(Run *run, StepQueue *queue, JpegDecoder *decoder)
                                         &queue->executor.buffers[BUFFER_CLASS_COUNTS]));
     }
     return feed_open(&queue->feed, &queue->executor, &run->job.dataset, &queue->plan,
-                     count_workers(run), decoder);
+                     count_workers(run, decoder != NULL), decoder);
 }
 
 static Status allocate_run(Run *run, bool streams) {

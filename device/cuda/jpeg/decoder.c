@@ -14,8 +14,8 @@
  * calling thread, so each has a context, and a smaller one. */
 enum { HARDWARE_CONTEXTS = 4, MOST_CONTEXTS = 16 };
 enum { HARDWARE_BUFFER_BYTES = 48 << 20, HYBRID_BUFFER_BYTES = 16 << 20 };
-/* Freeing waits for the whole GPU, so the library's buffers grow in large steps. */
-enum { GROWTH_BYTES = 4 << 20, PITCH_MULTIPLE = 16, ALIGNMENT = 256 };
+/* Freeing waits for the whole GPU, so the library's buffers start large and grow in large steps. */
+enum { USUAL_SIDE = 640, GROWTH_BYTES = 4 << 20, PITCH_MULTIPLE = 16, ALIGNMENT = 256 };
 /* The engines can pass over a picture without an error. Between batches the buffer holds this
  * value, so that it shows. */
 enum { UNWRITTEN = 0x5B };
@@ -65,7 +65,8 @@ static size_t count_job_bytes(const CudaJpegDecoder *decoder, const JpegJob *job
 }
 
 /* The library must see the size that the buffer is laid out for. */
-static bool accepts(const CudaJpegDecoder *decoder, DecodeContext *context, const JpegJob *job) {
+static bool accepts(const CudaJpegDecoder *decoder, DecodeContext *context, JpegJob *job) {
+    nvjpegChromaSubsampling_t chroma = NVJPEG_CSS_UNKNOWN;
     unsigned width = 0;
     unsigned height = 0;
     int objection = 0;
@@ -74,19 +75,22 @@ static bool accepts(const CudaJpegDecoder *decoder, DecodeContext *context, cons
             NVJPEG_STATUS_SUCCESS ||
         nvjpegJpegStreamGetFrameDimensions(context->header, &width, &height) !=
             NVJPEG_STATUS_SUCCESS ||
+        nvjpegJpegStreamGetChromaSubsampling(context->header, &chroma) != NVJPEG_STATUS_SUCCESS ||
         (decoder->base.uses_hardware &&
          nvjpegDecodeBatchedSupported(decoder->handle, context->header, &objection) !=
              NVJPEG_STATUS_SUCCESS)) {
         return false;
     }
+    job->halves_rows = chroma == NVJPEG_CSS_420 || chroma == NVJPEG_CSS_440;
+    job->halves_columns = chroma == NVJPEG_CSS_420 || chroma == NVJPEG_CSS_422;
     return objection == 0 && width == (unsigned)job->width && height == (unsigned)job->height;
 }
 
-static ResizeAxis make_axis(const ImageSpan *span, int size) {
+static ResizeAxis make_axis(const ImageSpan *span, int size, bool repeats_chroma) {
     double scale = span->length / span->resized;
     return (ResizeAxis){(float)(span->start + (span->offset + 0.5) * scale), (float)scale,
                         MINIMUM((int)span->start, size - 1),
-                        MINIMUM((int)ceil(span->start + span->length), size)};
+                        MINIMUM((int)ceil(span->start + span->length), size), repeats_chroma};
 }
 
 static Status wait_for_stream(const DecodeContext *context) {
@@ -143,12 +147,13 @@ static Status decode_batch(const CudaJpegDecoder *decoder, DecodeContext *contex
         files[i] = job->bytes;
         sizes[i] = job->size;
         pictures[i] = (nvjpegImage_t){{pixels}, {find_pitch(job)}};
-        batch.sources[i] = (ResizeSource){pixels,
-                                          (unsigned)find_pitch(job),
-                                          (unsigned short)job->height,
-                                          (unsigned short)job->width,
-                                          make_axis(&job->region.rows, job->height),
-                                          make_axis(&job->region.columns, job->width)};
+        batch.sources[i] =
+            (ResizeSource){pixels,
+                           (unsigned)find_pitch(job),
+                           (unsigned short)job->height,
+                           (unsigned short)job->width,
+                           make_axis(&job->region.rows, job->height, job->halves_rows),
+                           make_axis(&job->region.columns, job->width, job->halves_columns)};
     }
     TRY(NVJPEG_CALL(nvjpegDecodeBatchedInitialize, decoder->handle, context->state, count, 1,
                     NVJPEG_OUTPUT_RGBI));
@@ -220,8 +225,8 @@ static Status decode(JpegDecoder *base, JpegJob *jobs, int count) {
 }
 
 static Status open_library(CudaJpegDecoder *decoder, const JpegSettings *settings) {
-    /* Chroma is repeated. Interpolating it, as libjpeg does, takes nvJPEG a launch for each picture
-     * and three times as long in all. */
+    /* Chroma is left repeated, for the resizing to interpolate: nvJPEG would take three times as
+     * long. */
     unsigned flags = NVJPEG_FLAGS_BITSTREAM_STRICT;
     decoder->base.uses_hardware =
         !settings->avoids_hardware && nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL, flags,
@@ -245,9 +250,10 @@ static Status open_context(CudaJpegDecoder *decoder, DecodeContext *context) {
                   cudaEventBlockingSync | cudaEventDisableTiming));
     TRY(NVJPEG_CALL(nvjpegJpegStateCreate, decoder->handle, &context->state));
     TRY(NVJPEG_CALL(nvjpegJpegStreamCreate, decoder->handle, &context->header));
-    if (decoder->base.uses_hardware) { /* any size makes it keep its memory in a pool */
-        TRY(NVJPEG_CALL(nvjpegDecodeBatchedPreAllocate, decoder->handle, context->state, 1, 1, 1,
-                        NVJPEG_CSS_444, NVJPEG_OUTPUT_RGBI));
+    if (decoder->base.uses_hardware) {
+        TRY(NVJPEG_CALL(nvjpegDecodeBatchedPreAllocate, decoder->handle, context->state,
+                        JPEG_MAX_BATCH, USUAL_SIDE, USUAL_SIDE, NVJPEG_CSS_444,
+                        NVJPEG_OUTPUT_RGBI));
     }
     TRY(cuda_allocate(decoder->device, MEMORY_PINNED, JPEG_MAX_BATCH * sizeof(EdgeRows),
                       (void **)&context->edges));

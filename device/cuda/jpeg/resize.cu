@@ -1,7 +1,11 @@
 /* The filter of data/image/resize.c: a triangle that widens as the picture shrinks, along rows and
  * then along columns, rounded to eight bits after each. A thread makes one output pixel and filters
  * each source row that it needs itself, so nothing is stored in between; its neighbours read the
- * same rows, from the cache. blockIdx.y is the picture. */
+ * same rows, from the cache. blockIdx.y is the picture.
+ *
+ * nvJPEG repeats halved chroma where libjpeg interpolates it, which is to smooth the repeated
+ * values by 1/4, 1/2, 1/4. So the picture is also filtered with weights smoothed that way, and the
+ * result takes its chroma from there. */
 #include "device/cuda/jpeg/resize.h"
 #include "device/cuda/kernels/launcher.cuh"
 
@@ -12,17 +16,33 @@ struct Taps {
     int end;
     float centre;
     float slope;
+    int reach; /* of the smoothing */
 
     DEVICE_INLINE float weight(int at) const {
-        return fmaxf(0.0F, 1.0F - fabsf((float)at + 0.5F - centre) * slope);
+        float triangle = fmaxf(0.0F, 1.0F - fabsf((float)at + 0.5F - centre) * slope);
+        return at >= first && at < end ? triangle : 0.0F;
+    }
+
+    /* Calls `visit(at, weight, smoothed weight)`. Smoothing repeats the picture's edge. */
+    template <typename Visit> DEVICE_INLINE void visit(int size, Visit visit) const {
+        float before = 0;
+        float own = weight(first - reach);
+        for (int at = first - reach; at < end + reach; at++) {
+            float after = weight(at + 1);
+            visit(min(max(at, 0), size - 1), own,
+                  reach > 0 ? 0.5F * own + 0.25F * (before + after) : own);
+            before = own;
+            own = after;
+        }
     }
 };
 
 DEVICE_INLINE Taps taps_find(const ResizeAxis &axis, int index) {
     float radius = fmaxf(axis.scale, 1.0F);
     float centre = fmaf((float)index, axis.scale, axis.origin);
-    return {max((int)(centre - radius + 0.5F), axis.low),
-            min((int)(centre + radius + 0.5F), axis.high), centre, 1.0F / radius};
+    return {max((int)(centre - radius + 0.5F), (int)axis.low),
+            min((int)(centre + radius + 0.5F), (int)axis.high), centre, 1.0F / radius,
+            axis.repeats_chroma};
 }
 
 DEVICE_INLINE float taps_share(const Taps &taps) {
@@ -62,26 +82,36 @@ __global__ void __launch_bounds__(BLOCK_THREADS) resize(const ResizeBatch batch)
     Taps across = taps_find(source.columns, (int)(position % batch.width));
     float across_share = taps_share(across);
     float totals[CHANNELS] = {};
-    for (int y = down.first; y < down.end; y++) {
-        const unsigned char *pixel = source.pixels + (size_t)y * source.pitch + 3 * across.first;
+    float changes[CHANNELS] = {}; /* by smoothing */
+    down.visit(source.height, [&](int y, float row_weight, float smoothed_row_weight) {
+        const unsigned char *row = source.pixels + (size_t)y * source.pitch;
         float sums[CHANNELS] = {};
-        for (int x = across.first; x < across.end; x++, pixel += 3) {
-            float weight = across.weight(x);
+        float smoothed[CHANNELS] = {};
+        across.visit(source.width, [&](int x, float weight, float smoothed_weight) {
 #pragma unroll
             for (int channel = 0; channel < CHANNELS; channel++) {
-                sums[channel] += weight * pixel_read<CHANNELS>(pixel, channel);
+                float value = pixel_read<CHANNELS>(row + 3 * x, channel);
+                sums[channel] += weight * value;
+                smoothed[channel] += smoothed_weight * value;
             }
-        }
+        });
 #pragma unroll
         for (int channel = 0; channel < CHANNELS; channel++) {
-            totals[channel] += down.weight(y) * floorf(fmaf(sums[channel], across_share, 0.5F));
+            totals[channel] += row_weight * floorf(fmaf(sums[channel], across_share, 0.5F));
+            changes[channel] +=
+                smoothed_row_weight * smoothed[channel] - row_weight * sums[channel];
         }
+    });
+    float luma = changes[0];
+    if constexpr (CHANNELS == 3) {
+        luma = 0.299F * changes[0] + 0.587F * changes[1] + 0.114F * changes[2];
     }
     float down_share = taps_share(down);
     unsigned char *target = batch.samples + ((size_t)blockIdx.y * positions + position) * CHANNELS;
 #pragma unroll
     for (int channel = 0; channel < CHANNELS; channel++) {
-        target[channel] = (unsigned char)fminf(fmaf(totals[channel], down_share, 0.5F), 255.0F);
+        float total = fmaf(changes[channel] - luma, across_share, totals[channel]);
+        target[channel] = (unsigned char)fminf(fmaxf(fmaf(total, down_share, 0.5F), 0.0F), 255.0F);
     }
 }
 

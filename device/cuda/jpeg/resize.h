@@ -15,8 +15,9 @@ extern "C" {
 typedef struct ResizeAxis {
     float origin;
     float scale;
-    int low;
-    int high;
+    unsigned short low;
+    unsigned short high;
+    bool repeats_chroma; /* in pairs of pixels */
 } ResizeAxis;
 
 typedef struct ResizeSource {
