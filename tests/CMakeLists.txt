@@ -22,8 +22,9 @@ function(amptrain_test name)
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${TEST_COMMAND})
   # Jobs that start together race to make and remove Open MPI's session folder, unless each has its own.
   # Tests run side by side, so a rank that waits must give up its core.
+  # Naming the transport spares each launch a fifth of a second of probing for fabrics.
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${TEST_LABELS}"
-    ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_orte_top_session_dir=/tmp/amptrain-mpi-$ENV{USER}-${name};OMPI_MCA_mpi_yield_when_idle=1;OMP_WAIT_POLICY=passive;NCCL_SOCKET_IFNAME=lo;XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/test-cache")
+    ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_orte_top_session_dir=/tmp/amptrain-mpi-$ENV{USER}-${name};OMPI_MCA_mpi_yield_when_idle=1;OMPI_MCA_pml=ob1;OMP_WAIT_POLICY=passive;NCCL_SOCKET_IFNAME=lo;XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/test-cache")
 endfunction()
 
 # A test program that is run once, without arguments.

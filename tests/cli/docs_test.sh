@@ -6,7 +6,6 @@
 repository=$(realpath "$(dirname "$0")/../..")
 # shellcheck source=tests/cli/common.sh
 source "$repository/tests/cli/common.sh"
-export OMPI_MCA_pml=ob1 OMPI_MCA_ess_singleton_isolated=1 # to start sooner
 
 cat >tiny.yml <<'END'
 model.layers: [{type: conv, name: conv1, out: 4, kernel: 3}, batchnorm, global_avgpool, linear]
