@@ -139,6 +139,7 @@ void cases_run_step(Suite *suite) {
     static const unsigned forms[] = {0, WITH_SKIP, WITH_SKIP | WITH_NON_FINITE};
     static const char *const poisons[] = {"a step late", "on its step", "a step early"};
     static const char *const streams[] = {"between stamps", "between stamps, on the side stream",
+                                          "between stamps, on the second side stream",
                                           "between stamps, on the communication stream"};
     for (int i = 0; i < COUNT_OF(finishes); i++) {
         for (int form = 0; form < COUNT_OF(forms); form++) {
