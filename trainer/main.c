@@ -1,6 +1,7 @@
 /* The program: starts MPI, runs the command, and turns its status into one message and an exit
  * status. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "comm/watchdog/watchdog.h"
@@ -28,6 +29,9 @@ int main(int word_count, char **words) {
         Text text = {0};
         return (int)command_print_made(&(Group){0}, help_write_topic(words[2], &text), &text);
     }
+    /* nvJPEG has many streams, and those that share a hardware queue with the step wait for it.
+     * This comes before MPI, which may start CUDA and threads. */
+    (void)setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     Group world;
     int rank = group_find_launched_rank();
     Status status =

@@ -18,8 +18,6 @@ static int driver_version(void) {
 }
 
 bool cuda_is_present(Label *reason) {
-    /* nvJPEG has many streams, and those that share a hardware queue with the step wait for it. */
-    (void)setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     int count = 0;
     cudaError_t result = cudaGetDeviceCount(&count);
     (void)cudaGetLastError();

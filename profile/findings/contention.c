@@ -86,8 +86,7 @@ void contention_add_slow_core(Diagnosis *diagnosis, int rank, double slowness) {
              rank, 100 * slowness, facts->hostname);
     TEXT_SET(finding.evidence,
              "On average forward takes %.0f%% longer and backward %.0f%%, yet it waits for cores "
-             "%s for only "
-             "%.0f%% of the time that it wants them.",
+             "%s for only %.0f%% of the time that it wants them.",
              100 * measure_mean_slowness(&lags[PHASE_FORWARD]),
              100 * measure_mean_slowness(&lags[PHASE_BACKWARD]), facts->cores,
              100 * facts->core_wait_share);

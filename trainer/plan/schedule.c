@@ -29,6 +29,7 @@ typedef struct Scheduler {
     SideWork *side_work;
     int side_issued;
     int side_awaited;
+    int short_products;
     SideWork pending;   /* the sums over what is issued and not awaited */
     double *live_bytes; /* at each instruction, were there one stream */
 } Scheduler;
@@ -94,17 +95,18 @@ static void await_side_work(Scheduler *scheduler, double spare_bytes) {
     emit_side_awaits(scheduler, STREAM_COMPUTE, first, scheduler->side_awaited);
 }
 
-/* The shares of a parameter that several layers use are added in order, on one stream. */
-static Stream choose_side_stream(const Scheduler *scheduler, const Instruction *instruction) {
+/* Short products take turns. The shares of a parameter that several layers use are added in order,
+ * on one stream. */
+static Stream choose_side_stream(Scheduler *scheduler, const Instruction *instruction) {
     const LayerGraph *graph = scheduler->planner->graph;
     const Layer *layer = &graph->layers[instruction->layer];
     bool is_shared = (layer->weight >= 0 && graph->parameters[layer->weight].is_shared) ||
                      (layer->bias >= 0 && graph->parameters[layer->bias].is_shared);
-    bool is_short = operation_bytes(&instruction->operation) <= SHORT_BYTES &&
-                    operation_flops(&instruction->operation) <= SHORT_FLOPS;
-    bool is_turn = scheduler->side_issued > 0 &&
-                   scheduler->side_work[scheduler->side_issued - 1].stream == STREAM_SIDE;
-    return is_short && is_turn && !is_shared ? STREAM_SECOND_SIDE : STREAM_SIDE;
+    double flops = operation_flops(&instruction->operation);
+    bool is_short = flops > 0 && flops <= SHORT_FLOPS &&
+                    operation_bytes(&instruction->operation) <= SHORT_BYTES;
+    return is_short && !is_shared && scheduler->short_products++ % 2 == 1 ? STREAM_SECOND_SIDE
+                                                                          : STREAM_SIDE;
 }
 
 /* Returns the last instruction moved: a weight gradient takes its cast along. */

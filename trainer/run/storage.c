@@ -161,10 +161,8 @@ static Status open_own_buffers(Run *run, StepQueue *queue, JpegDecoder *decoder)
                      count_workers(run, decoder != NULL), decoder);
 }
 
-static Status allocate_run(Run *run, bool streams) {
+static Status allocate_run(Run *run, bool streams, JpegDecoder *decoder) {
     bool is_empty = run->job.dataset.splits[SPLIT_TRAIN].count == 0;
-    JpegDecoder *decoder = NULL;
-    TRY(open_decoder(run, &decoder));
     if (streams || is_empty || run->job.lacks_memory) {
         TRY(plan_queue(run, SPLIT_TRAIN, streams || is_empty, &run->training));
     }
@@ -177,10 +175,12 @@ static Status allocate_run(Run *run, bool streams) {
 }
 
 Status storage_open(Run *run) {
+    JpegDecoder *decoder = NULL; /* first, so that the plan sees the memory that it leaves */
+    TRY(group_agree(run->group, open_decoder(run, &decoder)));
     bool streams = false;
     TRY(group_agree(run->group, plan_run(run, &streams)));
     double any[] = {streams, run->job.lacks_memory}; /* the ranks' stamps must mean the same */
     TRY(group_maximum(run->group, any, COUNT_OF(any)));
     run->job.lacks_memory = any[1] > 0;
-    return group_agree(run->group, allocate_run(run, any[0] > 0));
+    return group_agree(run->group, allocate_run(run, any[0] > 0, decoder));
 }

@@ -262,6 +262,17 @@ static Status open_context(CudaJpegDecoder *decoder, DecodeContext *context) {
     return clear_buffer(decoder, context);
 }
 
+static Status open_contexts(CudaJpegDecoder *decoder, const JpegSettings *settings) {
+    TRY(open_library(decoder, settings));
+    bool uses_hardware = decoder->base.uses_hardware;
+    decoder->buffer_bytes = uses_hardware ? HARDWARE_BUFFER_BYTES : HYBRID_BUFFER_BYTES;
+    int count = MINIMUM(settings->threads, uses_hardware ? HARDWARE_CONTEXTS : MOST_CONTEXTS);
+    while (decoder->context_count < count) {
+        TRY(open_context(decoder, &decoder->contexts[decoder->context_count++]));
+    }
+    return STATUS_OK;
+}
+
 Status cuda_open_jpeg_decoder(Device *device, const JpegSettings *settings, JpegDecoder **opened) {
     CudaDevice *cuda = (CudaDevice *)device;
     TRY(cuda_enter(device));
@@ -273,12 +284,11 @@ Status cuda_open_jpeg_decoder(Device *device, const JpegSettings *settings, Jpeg
                                  .sample = settings->sample,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .context_freed = PTHREAD_COND_INITIALIZER};
-    TRY(open_library(decoder, settings));
-    bool uses_hardware = decoder->base.uses_hardware;
-    decoder->buffer_bytes = uses_hardware ? HARDWARE_BUFFER_BYTES : HYBRID_BUFFER_BYTES;
-    int count = MINIMUM(settings->threads, uses_hardware ? HARDWARE_CONTEXTS : MOST_CONTEXTS);
-    while (decoder->context_count < count) {
-        TRY(open_context(decoder, &decoder->contexts[decoder->context_count++]));
+    Status status = open_contexts(decoder, settings);
+    if (status != STATUS_OK) {
+        cuda_close_jpeg_decoder(cuda);
+        (void)cudaGetLastError();
+        return status;
     }
     *opened = &decoder->base;
     return STATUS_OK;

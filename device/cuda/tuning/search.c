@@ -104,10 +104,6 @@ void search_drop(Search *search, const char *what) {
 }
 
 static Status measure(const Search *search, const Plan *plan, double *task_us) {
-    const Tuner *tuner = &search->cuda->tuner;
-    if (tuner->excludes && regexec(&tuner->excluded, plan->info.engine, 0, NULL, 0) == 0) {
-        return FAILURE("AMPTRAIN_EXCLUDE names it");
-    }
     if (plan->workspace_bytes > search->workspace_limit) {
         return FAILURE("it needs %s of workspace",
                        text_bytes((double)plan->workspace_bytes).characters);
@@ -187,7 +183,14 @@ static bool consider(Search *search, Plan *plan, bool owned) {
 }
 
 bool search_offer(Search *search, Plan *plan) {
+    const Tuner *tuner = &search->cuda->tuner;
     plan->provider = search->provider;
+    if (tuner->excludes && regexec(&tuner->excluded, plan->info.engine, 0, NULL, 0) == 0) {
+        status_set_message("AMPTRAIN_EXCLUDE names it");
+        search_drop(search, plan->info.engine);
+        plan_destroy_state(plan);
+        return false;
+    }
     plan->info.forced = search->preferred;
     TEXT_SET(plan->choice.provider, "%s", search->provider->name);
     return consider(search, plan, true);
