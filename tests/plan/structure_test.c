@@ -118,7 +118,7 @@ static void weight_gradients_take_the_side_streams_if_they_may(void **state) {
     ASSERT_COUNT(RESNET20(DEFAULTS),
                  is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
                      it->stream == STREAM_SECOND_SIDE,
-                 CONVOLUTIONS / 2);
+                 (CONVOLUTIONS + 1) / 2); /* the linear layer had the first turn */
     ASSERT_COUNT(RESNET20("data.batch_per_rank=4096"),
                  it->stream == STREAM_SECOND_SIDE &&
                      is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT),

@@ -32,7 +32,7 @@ static void random_networks_plan_without_races_in_any_schedule(void **state) {
     }
 }
 
-/* Makes one wait of a stream void: the first that it has, or its last. */
+/* Makes the waits of a stream void at one place: the first that it has, or its last. */
 static void expect_missing_wait_caught(Stream stream, bool is_last, const char *words) {
     Planned *planned = RESNET20("comm.bucket_mib=0.05");
     Instruction *items = planned->program.instructions.items;
@@ -41,8 +41,10 @@ static void expect_missing_wait_caught(Stream stream, bool is_last, const char *
         chosen = items[index].stream == stream && (is_last || chosen < 0) ? index : chosen;
     }
     assert_true(chosen >= 0);
-    items[chosen] = (Instruction){
-        .kind = INSTRUCTION_RECORD, .stream = stream, .event = planned->program.event_count++};
+    for (; items[chosen].kind == INSTRUCTION_AWAIT && items[chosen].stream == stream; chosen--) {
+        items[chosen] = (Instruction){
+            .kind = INSTRUCTION_RECORD, .stream = stream, .event = planned->program.event_count++};
+    }
     assert_failed(plan_verify(&planned->program), words);
     planned_free(planned);
 }
