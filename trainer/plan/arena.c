@@ -45,7 +45,7 @@ static int find_release(const InstructionList *list, const Ordering *orderings, 
                         int release) {
     Stream stream = list->items[index].stream;
     release = MAXIMUM(release, program_find_chain_end(list, index));
-    while (stream != STREAM_COMPUTE && release + 1 < list->count &&
+    while (orderings != NULL && stream != STREAM_COMPUTE && release + 1 < list->count &&
            (list->items[release].stream != STREAM_COMPUTE ||
             orderings[release].after[stream] < index)) {
         release++;
