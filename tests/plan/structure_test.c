@@ -372,12 +372,16 @@ static void three_repeated_convolutions_save_a_tenth_of_resnet50s_activations(vo
 
 static void a_sixfold_widening_is_repeated_although_memory_is_not_short(void **state) {
     (void)state;
-#define WIDENED(out)                                                                               \
-    RESNET20("model.name=null", "data.shape=[16,112,112]", "data.batch_per_rank=256",              \
-             "model.layers=[{type: conv, out: " #out ", kernel: 1, bias: false}, batchnorm, "      \
-             "global_avgpool, linear]")
-    ASSERT_COUNT(WIDENED(96), is_repeated(it), 1);
-    ASSERT_COUNT(WIDENED(64), is_repeated(it), 0);
+    for (int widening = 4; widening <= 6; widening += 2) {
+        Label layers;
+        TEXT_SET(layers.characters,
+                 "model.layers=[{type: conv, out: %d, kernel: 1, bias: false}, batchnorm, "
+                 "global_avgpool, linear]",
+                 16 * widening);
+        ASSERT_COUNT(RESNET20("model.name=null", "data.shape=[16,112,112]",
+                              "data.batch_per_rank=256", layers.characters),
+                     is_repeated(it), widening == 6);
+    }
 }
 
 static void the_side_stream_adds_at_most_a_tenth_to_the_temporaries(void **state) {
