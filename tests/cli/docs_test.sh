@@ -83,6 +83,7 @@ check_page() {
 
 pages=()
 for page in "$repository"/README.md "$repository"/docs/*.md; do
+    export OMPI_MCA_orte_top_session_dir=$scratch/mpi-${page##*/} # launchers race for a shared one
     check_page "$page" &
     pages+=($!)
 done

@@ -24,9 +24,8 @@ start() {
     local ranks=$1 preload=(-x "LD_PRELOAD=$shim" -x "ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0")
     shift
     rm -f pid.*
-    mkdir -p session # launchers that start together would race to create a common one
     # shellcheck disable=SC2016
-    TMPDIR=$PWD/session timeout -k 5 90 "$mpiexec" --oversubscribe --bind-to none -np "$ranks" \
+    timeout -k 5 90 "$mpiexec" --oversubscribe --bind-to none -np "$ranks" \
         "${preload[@]}" bash -c 'echo $$ >pid.$OMPI_COMM_WORLD_RANK; exec "$@"' rank \
         "$amptrain" "${COMMAND:-train}" "$config" output.dir=run "exec.device=$device" \
         "comm.timeout_s=$timeout_s" "${overrides[@]}" "$@" >out 2>log &
@@ -104,6 +103,7 @@ for name in "${cases[@]}"; do
     while (($(jobs -rp | wc -l) >= most_at_once)); do
         sleep 0.1
     done
+    export OMPI_MCA_orte_top_session_dir=$scratch/mpi-$name # launchers race for a shared one
     (mkdir "$scratch/$name" && cd "$scratch/$name" && "$name" && echo "ok $name") &
     runners+=($!)
 done
