@@ -12,7 +12,8 @@ static const double least_rival_wait = 0.15; /* beyond the other ranks' */
 static const double least_core_wait = 0.25;
 /* In single steps a shared core can be twice as slow as it ever is throughout. */
 static const double most_step_slowness = 2 * STEP_SIBLING_SLOWNESS;
-static const double least_share = 0.05; /* of the step */
+static const double most_off_core_share = 0.25; /* of the delays */
+static const double least_share = 0.05;         /* of the step */
 
 double contention_measure_slowness(const Lag *lag) {
     return lag->others_ms > 0 ? lag->typical_ms / lag->others_ms : 0;
@@ -102,14 +103,15 @@ void contention_check_slow_steps(Diagnosis *diagnosis, int rank) {
     double forward = measure_mean_slowness(&lags[PHASE_FORWARD]);
     double backward = measure_mean_slowness(&lags[PHASE_BACKWARD]);
     double slowness = fmin(forward, backward);
-    bool is_slow_core =
-        may_have_sibling(diagnosis, rank) && late->steps > 0 &&
-        fmax(late->off_core_share, diagnosis->summary->overall.lateness.off_core_share) < 0.25 &&
-        late->cost_ms * (double)diagnosis->summary->measured_steps <
-            most_step_slowness * others_ms * (double)late->steps &&
-        slowness > fmax(forward, backward) / 2 && slowness <= STEP_SIBLING_SLOWNESS &&
+    double off_core_share =
+        fmax(late->off_core_share, diagnosis->summary->overall.lateness.off_core_share);
+    bool keeps_core = may_have_sibling(diagnosis, rank) && off_core_share < most_off_core_share;
+    bool are_short = late->steps > 0 && late->cost_ms * (double)diagnosis->summary->measured_steps <
+                                            most_step_slowness * others_ms * (double)late->steps;
+    bool is_even = slowness > fmax(forward, backward) / 2 && slowness <= STEP_SIBLING_SLOWNESS;
+    bool explains_delays =
         slowness * others_ms >= fmax(late->cost_ms / 2, least_share * diagnosis->step_ms);
-    if (is_slow_core) {
+    if (keeps_core && are_short && is_even && explains_delays) {
         contention_add_slow_core(diagnosis, rank, slowness);
     }
 }
