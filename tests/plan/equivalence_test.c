@@ -141,6 +141,19 @@ static void fused_equals_unfused(void **state) {
     expect_setting_harmless(WITH_PRECISIONS, "exec.fuse=false", 4e-2); /* ten BF16 roundings */
 }
 
+static void expect_fusing_harmless(const char *layers) {
+    for (int seed = 0; seed < 4; seed++) {
+        Subject fused = {.seed = seed, .layers = layers};
+        Subject plain = fused;
+        subject_open(&fused, seed % 2 == 0 ? "exec.fuse=true" : "exec.layout=channels_first",
+                     false);
+        subject_open(&plain, "exec.fuse=false", false);
+        expect_same(&fused, &plain, 1e-4);
+        subject_close(&plain);
+        subject_close(&fused);
+    }
+}
+
 /* A bias before a norm, a pool before the apply whose gradient is shared, one that is not, and two
  * norms that meet in an add. */
 static void what_norms_make_needless_changes_nothing(void **state) {
@@ -154,28 +167,7 @@ static void what_norms_make_needless_changes_nothing(void **state) {
         " {type: batchnorm, name: a}, {type: batchnorm, name: b, input: q},"
         " {type: add, input: [a, b]}, {type: relu, name: r},"
         " {type: add, input: [r, c]}, batchnorm, {type: maxpool, kernel: 2}, linear]";
-    for (int seed = 0; seed < 4; seed++) {
-        Subject fused = {.seed = seed, .layers = layers};
-        Subject plain = fused;
-        subject_open(&fused, seed % 2 == 0 ? "exec.fuse=true" : "exec.layout=channels_first",
-                     false);
-        subject_open(&plain, "exec.fuse=false", false);
-        expect_same(&fused, &plain, 1e-4);
-        subject_close(&plain);
-        subject_close(&fused);
-    }
-}
-
-static void expect_fusing_harmless(const char *layers) {
-    for (int seed = 0; seed < 2; seed++) {
-        Subject fused = {.seed = seed, .layers = layers};
-        Subject plain = fused;
-        subject_open(&fused, seed == 0 ? "exec.fuse=true" : "exec.layout=channels_first", false);
-        subject_open(&plain, "exec.fuse=false", false);
-        expect_same(&fused, &plain, 1e-4);
-        subject_close(&plain);
-        subject_close(&fused);
-    }
+    expect_fusing_harmless(layers);
 }
 
 /* A dense block, a skip connection, a part taken twice, and a gradient that an add shares. */

@@ -2,7 +2,6 @@
  * them too. */
 #include <stdlib.h>
 
-#include "core/memory.h"
 #include "tests/plan/planned.h"
 #include "tests/plan/random_network.h"
 #include "trainer/job/plan_facts.h"
@@ -111,9 +110,9 @@ static void labels_are_counted_only_where_some_may_be_missing(void **state) {
 /* The stem has no batch norm before it, and needs no input gradient. */
 static void weight_gradients_take_the_side_streams_if_they_may(void **state) {
     (void)state;
+#define IS_ON_SIDE (it->stream == STREAM_SIDE || it->stream == STREAM_SECOND_SIDE)
     ASSERT_COUNT(RESNET20(DEFAULTS),
-                 is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
-                     it->stream != STREAM_COMPUTE,
+                 is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) && IS_ON_SIDE,
                  CONVOLUTIONS);
     ASSERT_COUNT(RESNET20(DEFAULTS),
                  is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT) &&
@@ -123,8 +122,8 @@ static void weight_gradients_take_the_side_streams_if_they_may(void **state) {
                  it->stream == STREAM_SECOND_SIDE &&
                      is_operation(it, OPERATION_CONVOLUTION_WEIGHT_GRADIENT),
                  0);
-    ASSERT_COUNT(RESNET20("exec.side_stream=false"), it->stream == STREAM_SIDE, 0);
-    ASSERT_COUNT(RESNET20("timing.detail=layer"), it->stream == STREAM_SIDE, 0);
+    ASSERT_COUNT(RESNET20("exec.side_stream=false"), IS_ON_SIDE, 0);
+    ASSERT_COUNT(RESNET20("timing.detail=layer"), IS_ON_SIDE, 0);
 }
 
 static void gradients_are_packed_only_where_the_division_cannot_be_folded(void **state) {
