@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "device/cuda/kernels/sums.cuh"
 #include "device/cuda/tuning/family.h"
 
 namespace {
@@ -25,6 +26,7 @@ struct Variant {
     int slice_channels = STREAMED_SLICE_CHANNELS; /* at most */
     uint32_t stages_to_keep = 0; /* it keeps the filter if these still fit beside it; 0: never */
     bool fetches_early = false;
+    bool weight_gradient = false;
 };
 
 constexpr Variant VARIANTS[] = {{true, true, 4, MAINLOOP_RESIDENT},
@@ -38,7 +40,9 @@ constexpr Variant VARIANTS[] = {{true, true, 4, MAINLOOP_RESIDENT},
                                 {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 2},
                                 {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 3},
                                 {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
-                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3}};
+                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
+                                {true, true, 3, MAINLOOP_RESIDENT, 0, 0, false, true},
+                                {true, true, 4, MAINLOOP_RESIDENT, 0, 0, false, true}};
 
 bool is_forward(const Operation *operation) {
     return operation->kind == OPERATION_CONVOLUTION_FORWARD;
@@ -79,7 +83,8 @@ bool choose_form(const Operation *operation, Conv1x1Plan *plan) {
         const Conv1x1Form &form = CONV1X1_FORMS[plan->form];
         for (plan->slices = 1; plan->slices <= MAX_SLICES; plan->slices *= 2) {
             if (form.source_channels == source_channels &&
-                form.slice_channels * plan->slices == result_channels) {
+                form.slice_channels * plan->slices == result_channels &&
+                (!plan->sums_weights || form.can_sum_weights())) {
                 return true;
             }
         }
@@ -127,8 +132,10 @@ bool lay_out_resident(const LaunchContext *context, const Task &task, uint32_t w
     Conv1x1Ring *ring = &plan->ring;
     ring->source = place_side(task.prologue, true, source_packs, ring);
     ring->result = place_side(task.epilogue, accumulate, result_packs, ring);
+    ring->input = ring->stage_packs;
+    ring->stage_packs += plan->sums_weights ? result_packs : 0;
 
-    /* The filter and the coefficients direction through on their way to the registers. */
+    /* The filter and the coefficients pass through on their way to the registers. */
     uint32_t opening_packs = form.source_channels * (form.slice_channels / WIDE + 1);
     bool fits =
         fit_ring(context, wanted_stages, accumulate ? 0 : result_packs, opening_packs, plan);
@@ -191,13 +198,27 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     info->tensor_cores = true;
     info->took_prologue = variant.prologue && offers_norm_prologue(task, false, true);
     info->took_epilogue = variant.epilogue && offers_norm_epilogue(context, task);
+    info->took_weight_gradient = plan->sums_weights = variant.weight_gradient;
+    if (plan->sums_weights && !(info->took_prologue && offers_weight_gradient(task))) {
+        return false;
+    }
     Task taken = {info->took_prologue ? task->prologue : nullptr, task->operation,
                   info->took_epilogue ? task->epilogue : nullptr, task->stream, nullptr};
     if (!operation_suits(context, task->operation) || !lay_out(context, taken, variant, plan)) {
         return false;
     }
+    const Shape &source = task->operation->operands[OPERAND_INPUT].shape;
+    int tiles = (int)divide_up(source.batch * shape_positions(&source), plan->tile_rows);
+    plan->teams = std::clamp(context->multiprocessors / plan->slices, 1, tiles);
+    if (plan->sums_weights) {
+        family_plan->workspace_bytes =
+            filter_sums_workspace_bytes(task->weight_gradient, plan->teams);
+    }
     TEXT_SET(info->engine, "%s, %d slices, %u stages%s", names[plan->mainloop], plan->slices,
-             plan->ring.stages, plan->ring.keeps_filter ? ", kept" : "");
+             plan->ring.stages,
+             plan->sums_weights        ? ", both"
+             : plan->ring.keeps_filter ? ", kept"
+                                       : "");
     return true;
 }
 

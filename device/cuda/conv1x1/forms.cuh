@@ -19,6 +19,7 @@ struct Conv1x1Ring {
     uint32_t stage_packs;
     Conv1x1Places source;
     Conv1x1Places result;
+    uint32_t input; /* the layer's, for the weight gradient */
     /* Of the main loops that go by chunks. */
     uint32_t filter;       /* in a stage, or with `keeps_filter` after the ring */
     uint32_t coefficients; /* after all else */
@@ -34,6 +35,8 @@ struct Conv1x1Plan {
     int slice_channels; /* otherwise */
     int tile_rows;
     int slices; /* blocks that share a tile's result channels; if resident, a power of two */
+    int teams;  /* of such blocks */
+    bool sums_weights;
     int shared_bytes;
     Conv1x1Ring ring;
 };
@@ -43,6 +46,11 @@ struct Conv1x1Form {
     int slice_channels; /* of the result, in one block */
     int forward_rows;   /* of a tile */
     int backward_rows;
+
+    /* The filter's slice leaves registers for the FP32 sums of its gradient. */
+    constexpr bool can_sum_weights() const {
+        return source_channels * slice_channels <= 256 * 64;
+    }
 };
 
 /* A block keeps its slice of the filter in registers, which hold 128 KiB of it at most. A tile

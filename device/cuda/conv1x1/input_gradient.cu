@@ -100,5 +100,11 @@ cudaError_t conv1x1_input_gradient_launch(const LaunchContext *context, const Ta
         operands.result_inverse_deviations =
             operands.result_means + sums->operands[OPERAND_INPUT].shape.channels;
     }
-    return conv1x1_dispatch<GradientDirection>(context, task, plan, job);
+    if (plan.sums_weights) {
+        operands.gradient = nullptr;
+        job.input = operand_data<uint4>(task.weight_gradient, OPERAND_SAVED);
+        job.weight_gradient = filter_sums_make(context, task.weight_gradient, plan.teams);
+    }
+    return filter_sums_finish(context, job.weight_gradient,
+                              conv1x1_dispatch<GradientDirection>(context, task, plan, job));
 }

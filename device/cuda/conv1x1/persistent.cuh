@@ -12,10 +12,9 @@
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV1X1_PERSISTENT_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV1X1_PERSISTENT_CUH
 
-#include <algorithm>
-
 #include "device/cuda/conv1x1/forms.cuh"
 #include "device/cuda/conv1x1/tile.cuh"
+#include "device/cuda/kernels/sums.cuh"
 
 /* What is read on one side of the GEMM; NULL where absent. */
 struct GemmSide {
@@ -29,7 +28,9 @@ template <typename Operands> struct GemmArguments {
     GemmSide result; /* `values` only when accumulating */
     const uint4 *filter;
     uint4 *output;
-    double *sums; /* NULL: no epilogue */
+    double *sums;       /* NULL: no epilogue */
+    const uint4 *input; /* the layer's; only with a weight gradient */
+    FilterSums weight_gradient;
     Conv1x1Ring ring;
     uint32_t rows;
     uint32_t source_channels;
@@ -229,10 +230,8 @@ GemmArguments<Operands> arguments_make(const Task &task, const Conv1x1Plan &plan
 template <typename Operands>
 cudaError_t persistent_launch(const LaunchContext *context, void (*kernel)(GemmArguments<Operands>),
                               const Conv1x1Plan &plan, const GemmArguments<Operands> &job) {
-    uint32_t tiles = divide_up(job.rows, plan.tile_rows);
-    uint32_t teams = std::max(context->multiprocessors / plan.slices, 1);
-    return launch_with_shared(context, kernel, dim3(plan.slices, std::min(tiles, teams)), job,
-                              BLOCK_THREADS, plan.shared_bytes);
+    return launch_with_shared(context, kernel, dim3(plan.slices, plan.teams), job, BLOCK_THREADS,
+                              plan.shared_bytes);
 }
 
 #endif

@@ -1,11 +1,13 @@
 /* The main loop for filters that stay in a block's registers. One step takes a whole tile through
- * the prologue, the GEMM and the epilogue. */
+ * the prologue, the GEMM and the epilogue. An input gradient may also sum the weight gradient. The
+ * normalized source is then neither stored nor read again. */
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV1X1_RESIDENT_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV1X1_RESIDENT_CUH
 
 #include "device/cuda/conv1x1/persistent.cuh"
 
-template <typename Direction, int ROWS, int SOURCE, int RESULT> struct ResidentMainloop {
+template <typename Direction, int ROWS, int SOURCE, int RESULT, bool SUMS_WEIGHTS = false>
+struct ResidentMainloop {
     using Gemm = TileGemm<Direction::TYPE, ROWS, SOURCE, RESULT, Direction::TRANSPOSED>;
     using Source = typename Gemm::Source;
     using Result = typename Gemm::Result;
@@ -58,6 +60,9 @@ template <typename Direction, int ROWS, int SOURCE, int RESULT> struct ResidentM
             Ends::template fetch_side<Source>(stage, job.ring.source, job.source, source_span(row));
             Ends::template fetch_side<Result>(stage, job.ring.result, ends.result_side(),
                                               ends.result_span(row));
+            if constexpr (SUMS_WEIGHTS) {
+                Result::fetch(stage + job.ring.input, job.input, ends.result_span(row));
+            }
         }
         async_close_group();
     }
@@ -73,25 +78,37 @@ template <typename Direction, int ROWS, int SOURCE, int RESULT> struct ResidentM
         }
         await_stages(ring.stages - 2);
         __syncthreads();
+        WeightGemm<Direction::TYPE, ROWS, SOURCE, RESULT> weights = {};
         uint32_t current = 0;
         uint32_t previous = last;
         uint32_t publisher = 0; /* the slices take turns, which keeps them abreast in the cache */
         for (uint32_t tile = blockIdx.y; tile < ends.tile_count(); tile += gridDim.y) {
             uint4 *stage = shared + current;
             uint4 *result = shared + (accumulate ? current : 0) + ring.result.values;
+            TileSpan span = source_span(ends.first_row(tile));
             if (job.has_prologue) {
-                ends.run_prologue(stage, source_span(ends.first_row(tile)),
-                                  publisher == blockIdx.x);
+                ends.run_prologue(stage, span, publisher == blockIdx.x);
+            }
+            if (SUMS_WEIGHTS && span.rows < ROWS) {
+                Source::clear_absent_rows(stage + ring.source.values, span);
+                Result::clear_absent_rows(stage + ring.input, span);
             }
             __syncthreads();
             fetch(tile + (ring.stages - 1) * gridDim.y, shared + previous);
             gemm.multiply(stage + ring.source.values, result, accumulate);
+            if constexpr (SUMS_WEIGHTS) {
+                weights.add(stage + ring.source.values, stage + ring.input);
+            }
             await_stages(ring.stages - 2);
             __syncthreads();
             ends.run_epilogue(result, stage, ends.result_span(ends.first_row(tile)));
             previous = current;
             current = current == last ? 0 : current + ring.stage_packs;
             publisher = (publisher + 1) & (gridDim.x - 1);
+        }
+        if constexpr (SUMS_WEIGHTS) {
+            weights.store(job.weight_gradient.row(blockIdx.y) + blockIdx.x * RESULT,
+                          gridDim.x * RESULT);
         }
     }
 };
@@ -106,9 +123,16 @@ cudaError_t resident_launch(const LaunchContext *context, const Conv1x1Plan &pla
     }
     constexpr Conv1x1Form FORM = CONV1X1_FORMS[INDEX];
     constexpr int ROWS = Direction::TRANSPOSED ? FORM.backward_rows : FORM.forward_rows;
-    using Mainloop = ResidentMainloop<Direction, ROWS, FORM.source_channels, FORM.slice_channels>;
-    return persistent_launch(context, conv1x1_persistent<Mainloop, typename Direction::Operands>,
-                             plan, job);
+    using Operands = typename Direction::Operands;
+    constexpr int SOURCE = FORM.source_channels;
+    constexpr int RESULT = FORM.slice_channels;
+    constexpr bool CAN_SUM = Direction::TRANSPOSED && FORM.can_sum_weights();
+    auto kernel =
+        plan.sums_weights
+            ? conv1x1_persistent<ResidentMainloop<Direction, ROWS, SOURCE, RESULT, CAN_SUM>,
+                                 Operands>
+            : conv1x1_persistent<ResidentMainloop<Direction, ROWS, SOURCE, RESULT>, Operands>;
+    return persistent_launch(context, kernel, plan, job);
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* Rows of 16-bit channels in shared memory, and their GEMM with a filter held in registers. */
+/* Rows of 16-bit channels in shared memory, and their GEMMs with a filter or its gradient held in
+ * registers. */
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV1X1_TILE_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV1X1_TILE_CUH
 
@@ -70,6 +71,15 @@ template <int ROWS, int CHANNELS> struct Tile {
         for (int turn = 0; turn < TURNS; turn++) {
             if (own_row_exists(span, turn)) {
                 async_copy_pack(own_pack(tile, turn), tensor + own_index(span, turn));
+            }
+        }
+    }
+
+    static DEVICE_INLINE void clear_absent_rows(uint4 *tile, const TileSpan &span) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            if (!own_row_exists(span, turn)) {
+                *own_pack(tile, turn) = {};
             }
         }
     }
@@ -197,6 +207,65 @@ template <NumberType TYPE, int ROWS, int SOURCE, int RESULT, bool TRANSPOSED> st
 #pragma unroll
             for (int k = 0; k < BATCH; k++) {
                 store_sums(sums[k], result, down + k);
+            }
+        }
+    }
+};
+
+/* One warp's share of the weight gradient: a row for each source channel, summed over the rows of
+ * the source's tiles and the layer's input's. So both are read transposed. */
+template <NumberType TYPE, int ROWS, int SOURCE, int RESULT> struct WeightGemm {
+    static constexpr int SIDE = 16;
+    static constexpr int ACROSS = 2; /* squares */
+    static constexpr int WARPS_ACROSS = RESULT / SIDE / ACROSS;
+    static constexpr int DOWN = SOURCE / SIDE * WARPS_ACROSS / (BLOCK_THREADS / WARP_THREADS);
+
+    float sums[DOWN][2 * ACROSS][4];
+
+    static DEVICE_INLINE uint32_t first_source_pack() {
+        return threadIdx.x / WARP_THREADS / WARPS_ACROSS * DOWN * 2;
+    }
+
+    static DEVICE_INLINE uint32_t first_input_pack() {
+        return threadIdx.x / WARP_THREADS % WARPS_ACROSS * ACROSS * 2;
+    }
+
+    DEVICE_INLINE void add(const uint4 *source, const uint4 *input) {
+        uint32_t lane = threadIdx.x % WARP_THREADS;
+#pragma unroll
+        for (int row = 0; row < ROWS; row += SIDE) {
+            uint32_t right[ACROSS][4] = {};
+#pragma unroll
+            for (int i = 0; i < ACROSS; i++) {
+                matrices_load<true>(
+                    right[i], Tile<ROWS, RESULT>::at(input, lane % SIDE,
+                                                     first_input_pack() + lane / SIDE, row, 2 * i));
+            }
+#pragma unroll
+            for (int k = 0; k < DOWN; k++) {
+                uint32_t left[4] = {};
+                matrices_load<true>(left, Tile<ROWS, SOURCE>::at(source, lane % 8 + lane / SIDE * 8,
+                                                                 first_source_pack() + lane / 8 % 2,
+                                                                 row, 2 * k));
+#pragma unroll
+                for (int i = 0; i < 2 * ACROSS; i++) {
+                    matrices_multiply<TYPE>(sums[k][i], left, right[i / 2][i % 2 * 2],
+                                            right[i / 2][i % 2 * 2 + 1]);
+                }
+            }
+        }
+    }
+
+    DEVICE_INLINE void store(float *filter, uint32_t pitch) const {
+        uint32_t lane = threadIdx.x % WARP_THREADS;
+        filter += (first_source_pack() * WIDE + lane / 4) * pitch + first_input_pack() * WIDE +
+                  lane % 4 * 2;
+#pragma unroll
+        for (int k = 0; k < 2 * DOWN; k++) {
+#pragma unroll
+            for (int i = 0; i < 2 * ACROSS; i++) {
+                const float *pair = &sums[k / 2][i][k % 2 * 2];
+                *reinterpret_cast<float2 *>(filter + (k * pitch + i) * WIDE) = {pair[0], pair[1]};
             }
         }
     }

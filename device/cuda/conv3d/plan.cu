@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device/cuda/conv3d/conv3d.cuh"
+#include "device/cuda/kernels/sums.cuh"
 #include "device/cuda/tuning/family.h"
 
 namespace {
@@ -84,7 +85,7 @@ void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan)
     plan->blocks = std::min(most_blocks, divide_up(plan->runs, block_workers));
 }
 
-bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan, size_t *workspace_bytes) {
+bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan) {
     plan->source_width = plan->source_channels <= NARROW_CHANNELS ? WIDE
                          : plan->source_channels <= 16            ? 16
                                                                   : 32;
@@ -95,8 +96,6 @@ bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan, size_t
     plan->tile_rows = plan->tile_columns = WEIGHT_TILE;
     divide_runs(context->multiprocessors * weight_blocks(plan->source_width, plan->result_width), 1,
                 plan);
-    *workspace_bytes =
-        sizeof(float) * plan->blocks * plan->result_channels * FILTER_TAPS * plan->source_channels;
     return (int)plan->shared_bytes <= context->shared_limit_bytes;
 }
 
@@ -215,7 +214,8 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     info->tensor_cores = true;
     bool fits = false;
     if (operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT) {
-        fits = plan_weight_gradient(context, plan, &family_plan->workspace_bytes);
+        fits = plan_weight_gradient(context, plan);
+        family_plan->workspace_bytes = filter_sums_workspace_bytes(operation, plan->blocks);
     } else {
         info->took_epilogue = variant.epilogue && takes_epilogue(context, task);
         info->took_prologue = variant.prologue && plan->stride == 1 &&

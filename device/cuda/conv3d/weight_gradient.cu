@@ -4,6 +4,7 @@
  * sums stay in registers through all the block's runs, and a second kernel adds the blocks' in a
  * fixed order. */
 #include "device/cuda/conv3d/conv3d.cuh"
+#include "device/cuda/kernels/sums.cuh"
 
 namespace {
 
@@ -15,9 +16,7 @@ struct Arguments {
     Conv3dPlan plan;
     const uint16_t *source;
     const uint16_t *result;
-    float *partials;
-    uint32_t elements; /* of the filter */
-    Floats output;
+    FilterSums sums;
 };
 
 /* The saved input has a halo of rows, and lies by row, pack and column. The gradient has one of
@@ -166,7 +165,7 @@ __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
         }
     }
 
-    float *partials = job.partials + (size_t)blockIdx.y * job.elements;
+    float *partials = job.sums.row(blockIdx.y);
 #pragma unroll
     for (int i = 0; i < TAPS * SOURCE_WIDTH / 2; i += 2) {
         uint32_t filter = first_result + half * 16 + i / 2 % 2 * 8 + lane / 4;
@@ -187,29 +186,6 @@ __global__ void HOPPER_BOUNDS(weight_threads(RESULT_WIDTH),
     }
 }
 
-/* A block for every 32 elements, whose warps share out the rows. */
-__global__ void __launch_bounds__(BLOCK_THREADS) conv3d_add_partials(const Arguments job) {
-    constexpr uint32_t WARPS = BLOCK_THREADS / WARP_THREADS;
-    __shared__ float totals[WARPS][WARP_THREADS];
-    kernel_begin();
-    uint32_t lane = threadIdx.x % WARP_THREADS;
-    uint32_t element = blockIdx.x * WARP_THREADS + lane;
-    uint32_t rows = element < job.elements ? job.plan.blocks : 0;
-    float total = 0;
-#pragma unroll 8
-    for (uint32_t row = threadIdx.x / WARP_THREADS; row < rows; row += WARPS) {
-        total += job.partials[(size_t)row * job.elements + element];
-    }
-    totals[threadIdx.x / WARP_THREADS][lane] = total;
-    __syncthreads();
-    if (threadIdx.x < WARP_THREADS && element < job.elements) {
-        for (uint32_t warp = 1; warp < WARPS; warp++) {
-            total += totals[warp][lane];
-        }
-        job.output.store(element, total);
-    }
-}
-
 template <NumberType TYPE, int SOURCE_WIDTH> auto choose_width(const Conv3dPlan &plan) {
     return plan.result_width == 16 ? conv3d_weight_gradient<TYPE, SOURCE_WIDTH, 16>
                                    : conv3d_weight_gradient<TYPE, SOURCE_WIDTH, 32>;
@@ -226,17 +202,13 @@ template <NumberType TYPE> auto choose_kernel(const Conv3dPlan &plan) {
 cudaError_t conv3d_weight_gradient_launch(const LaunchContext *context, const Task *task,
                                           const Conv3dPlan &plan) {
     const Operation *operation = task->operation;
-    Arguments job = {plan,
-                     operand_data<uint16_t>(operation, OPERAND_SAVED),
+    Arguments job = {plan, operand_data<uint16_t>(operation, OPERAND_SAVED),
                      operand_data<uint16_t>(operation, OPERAND_INPUT),
-                     static_cast<float *>(context->workspace),
-                     plan.result_channels * FILTER_TAPS * plan.source_channels,
-                     operand_floats(operation, OPERAND_OUTPUT)};
-    auto kernel = job.output.type == NUMBER_FP16 ? choose_kernel<NUMBER_FP16>(plan)
-                                                 : choose_kernel<NUMBER_BF16>(plan);
-    cudaError_t error = launch_with_shared(context, kernel, dim3(plan.slices, plan.blocks), job,
-                                           weight_threads(plan.result_width), plan.shared_bytes);
-    return error != cudaSuccess ? error
-                                : launch_kernel(context, conv3d_add_partials,
-                                                divide_up(job.elements, WARP_THREADS), job);
+                     filter_sums_make(context, operation, plan.blocks)};
+    auto kernel = job.sums.output.type == NUMBER_FP16 ? choose_kernel<NUMBER_FP16>(plan)
+                                                      : choose_kernel<NUMBER_BF16>(plan);
+    return filter_sums_finish(context, job.sums,
+                              launch_with_shared(context, kernel, dim3(plan.slices, plan.blocks),
+                                                 job, weight_threads(plan.result_width),
+                                                 plan.shared_bytes));
 }

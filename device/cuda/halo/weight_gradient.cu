@@ -4,6 +4,7 @@
  * the filter has few of those, teams of warps share out the tile. Every team then writes its part
  * of one row of partial sums, which a second kernel adds in a fixed order. */
 #include "device/cuda/halo/tile.cuh"
+#include "device/cuda/kernels/sums.cuh"
 
 namespace {
 
@@ -11,9 +12,7 @@ struct Arguments {
     HaloPlan plan;
     HaloReads source;
     HaloReads result;
-    float *partials;
-    uint32_t elements; /* of the filter */
-    Floats output;
+    FilterSums sums;
 };
 
 using Sums = float[HALO_MAX_PRODUCTS][4];
@@ -73,7 +72,7 @@ struct WarpJob {
 DEVICE_INLINE void write_partials(const Arguments &job, const HaloSlice &slice, const WarpJob &warp,
                                   const Sums &sums) {
     const HaloPlan &plan = job.plan;
-    float *row = job.partials + (size_t)(blockIdx.y * plan.teams + warp.team) * job.elements;
+    float *row = job.sums.row(blockIdx.y * plan.teams + warp.team);
     float2 *own = reinterpret_cast<float2 *>(shared_packs()) + threadIdx.x;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -159,36 +158,10 @@ __global__ void __launch_bounds__(WEIGHT_GRADIENT_THREADS, 1)
     write_partials(job, slice, warp, sums);
 }
 
-constexpr uint32_t ADDING_WARPS = 32;
-
-/* A block for every 32 elements, whose warps share out the rows. */
-__global__ void __launch_bounds__(ADDING_WARPS *WARP_THREADS)
-    halo_add_partials(const Arguments job) {
-    __shared__ float totals[ADDING_WARPS][WARP_THREADS];
-    kernel_begin();
-    uint32_t element = blockIdx.x * WARP_THREADS + warp_lane();
-    uint32_t rows = element < job.elements ? job.plan.workers * job.plan.teams : 0;
-    uint32_t warps = blockDim.x / WARP_THREADS;
-    float total = 0;
-#pragma unroll 8
-    for (uint32_t row = threadIdx.x / WARP_THREADS; row < rows; row += warps) {
-        total += job.partials[(size_t)row * job.elements + element];
-    }
-    totals[threadIdx.x / WARP_THREADS][warp_lane()] = total;
-    __syncthreads();
-    if (threadIdx.x < WARP_THREADS && element < job.elements) {
-        for (uint32_t warp = 1; warp < warps; warp++) {
-            total += totals[warp][warp_lane()];
-        }
-        job.output.store(element, total);
-    }
-}
-
 } // namespace
 
 size_t halo_weight_gradient_workspace_bytes(const Operation *operation, const HaloPlan &plan) {
-    return sizeof(float) * plan.workers * plan.teams *
-           (size_t)shape_elements(&operation->operands[OPERAND_OUTPUT].shape);
+    return filter_sums_workspace_bytes(operation, plan.workers * plan.teams);
 }
 
 cudaError_t halo_weight_gradient_launch(const LaunchContext *context, const Task *task,
@@ -197,17 +170,10 @@ cudaError_t halo_weight_gradient_launch(const LaunchContext *context, const Task
     Arguments job = {plan,
                      {operand_data<uint16_t>(operation, OPERAND_SAVED), nullptr, nullptr},
                      {operand_data<uint16_t>(operation, OPERAND_INPUT), nullptr, nullptr},
-                     static_cast<float *>(context->workspace),
-                     (uint32_t)shape_elements(&operation->operands[OPERAND_OUTPUT].shape),
-                     operand_floats(operation, OPERAND_OUTPUT)};
-    auto kernel = job.output.type == NUMBER_FP16 ? halo_weight_gradient<NUMBER_FP16>
-                                                 : halo_weight_gradient<NUMBER_BF16>;
-    cudaError_t error = launch_with_shared(context, kernel, dim3(plan.slices, plan.workers), job,
-                                           plan.threads, plan.shared_bytes);
-    if (error != cudaSuccess) {
-        return error;
-    }
-    uint32_t warps = power_of_two_reaching(divide_up(plan.workers * plan.teams, 16), ADDING_WARPS);
-    return launch_kernel(context, halo_add_partials, divide_up(job.elements, WARP_THREADS), job,
-                         warps * WARP_THREADS);
+                     filter_sums_make(context, operation, plan.workers * plan.teams)};
+    auto kernel = job.sums.output.type == NUMBER_FP16 ? halo_weight_gradient<NUMBER_FP16>
+                                                      : halo_weight_gradient<NUMBER_BF16>;
+    return filter_sums_finish(context, job.sums,
+                              launch_with_shared(context, kernel, dim3(plan.slices, plan.workers),
+                                                 job, plan.threads, plan.shared_bytes));
 }

@@ -1,4 +1,4 @@
-/* Adds the blocks' partial sums in a fixed order, one warp for each column. */
+/* Adds the blocks' partial sums in a fixed order. */
 #include "device/cuda/kernels/sums.cuh"
 
 namespace {
@@ -8,6 +8,7 @@ struct Arguments {
     Floats halves[2]; /* if either is present, they take the totals */
 };
 
+/* A warp for each column. */
 __global__ void __launch_bounds__(BLOCK_THREADS) add_partials(Arguments job) {
     const GridSums &sums = job.sums;
     constexpr uint32_t IN_FLIGHT = 8;
@@ -45,7 +46,45 @@ cudaError_t launch(const LaunchContext *context, const Arguments &job) {
                          divide_up(job.sums.columns, BLOCK_THREADS / WARP_THREADS), job);
 }
 
+constexpr uint32_t MOST_FILTER_WARPS = 32;
+constexpr uint32_t WARP_FILTER_ROWS = 16;
+
+/* A block for every 32 elements, whose warps share out the rows. */
+__global__ void __launch_bounds__(MOST_FILTER_WARPS *WARP_THREADS)
+    add_partial_filters(const FilterSums sums) {
+    __shared__ float totals[MOST_FILTER_WARPS][WARP_THREADS];
+    kernel_begin();
+    uint32_t lane = threadIdx.x % WARP_THREADS;
+    uint32_t element = blockIdx.x * WARP_THREADS + lane;
+    uint32_t rows = element < sums.elements ? sums.rows : 0;
+    uint32_t warps = blockDim.x / WARP_THREADS;
+    float total = 0;
+#pragma unroll 8
+    for (uint32_t row = threadIdx.x / WARP_THREADS; row < rows; row += warps) {
+        total += sums.row(row)[element];
+    }
+    totals[threadIdx.x / WARP_THREADS][lane] = total;
+    __syncthreads();
+    if (threadIdx.x < WARP_THREADS && element < sums.elements) {
+        for (uint32_t warp = 1; warp < warps; warp++) {
+            total += totals[warp][lane];
+        }
+        sums.output.store(element, total);
+    }
+}
+
 } // namespace
+
+cudaError_t filter_sums_finish(const LaunchContext *context, const FilterSums &sums,
+                               cudaError_t launched) {
+    if (launched != cudaSuccess || sums.rows == 0) {
+        return launched;
+    }
+    uint32_t warps =
+        power_of_two_reaching(divide_up(sums.rows, WARP_FILTER_ROWS), MOST_FILTER_WARPS);
+    return launch_kernel(context, add_partial_filters, divide_up(sums.elements, WARP_THREADS), sums,
+                         warps * WARP_THREADS);
+}
 
 cudaError_t grid_sums_finish(const LaunchContext *context, const GridSums &sums,
                              cudaError_t launched) {

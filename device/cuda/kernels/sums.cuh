@@ -59,6 +59,33 @@ cudaError_t grid_sums_finish(const LaunchContext *context, const GridSums &sums,
 cudaError_t grid_sums_finish_affine(const LaunchContext *context, const Operation *operation,
                                     const GridSums &sums);
 
+/* A weight gradient's partial sums, in the workspace: `rows` whole filters. */
+struct FilterSums {
+    float *partials;
+    uint32_t rows;
+    uint32_t elements;
+    Floats output;
+
+    DEVICE_INLINE float *row(uint32_t number) const {
+        return partials + (size_t)number * elements;
+    }
+};
+
+inline size_t filter_sums_workspace_bytes(const Operation *weight_gradient, uint32_t rows) {
+    return sizeof(float) * rows * shape_elements(&weight_gradient->operands[OPERAND_OUTPUT].shape);
+}
+
+inline FilterSums filter_sums_make(const LaunchContext *context, const Operation *weight_gradient,
+                                   uint32_t rows) {
+    return {static_cast<float *>(context->workspace), rows,
+            (uint32_t)shape_elements(&weight_gradient->operands[OPERAND_OUTPUT].shape),
+            operand_floats(weight_gradient, OPERAND_OUTPUT)};
+}
+
+/* As grid_sums_finish(). Without rows there is nothing to add. */
+cudaError_t filter_sums_finish(const LaunchContext *context, const FilterSums &sums,
+                               cudaError_t launched);
+
 /* The sum over each aligned group of `lanes` threads, a power of two; the whole warp calls it. */
 template <typename Number> DEVICE_INLINE Number lanes_sum(Number value, uint32_t lanes) {
     for (uint32_t gap = lanes / 2; gap > 0; gap /= 2) {

@@ -16,7 +16,7 @@ struct Arguments {
     ChainEnd prologue;
     ChainEnd epilogue;
     const uint4 *input; /* of the layer, for the weight gradient */
-    GridSums weight_gradient;
+    FilterSums weight_gradient;
 };
 
 struct Rows {
@@ -101,10 +101,9 @@ template <NumberType TYPE> struct WeightSums {
             for (uint32_t i = 0; i < 4; i++) {
                 uint32_t filter = (2 * step + i / 2) * WIDE + lane / 4;
                 if (filter < plan.source.packs.value * WIDE) {
-                    job.weight_gradient.add(blockIdx.x,
-                                            (filter * plan.result.packs.value + pack) * WIDE +
-                                                lane % 4 * 2 + i % 2,
-                                            own[i]);
+                    job.weight_gradient.row(
+                        blockIdx.x)[(filter * plan.result.packs.value + pack) * WIDE +
+                                    lane % 4 * 2 + i % 2] = own[i];
                 }
             }
         });
@@ -412,18 +411,17 @@ __global__ void __launch_bounds__(THIN_THREADS, 1) thin1x1_fused(const Arguments
 cudaError_t thin1x1_launch(const LaunchContext *context, const Task *task, const ThinPlan &plan) {
     const Operation *operation = task->operation;
     const Operation *head = task->prologue != nullptr ? task->prologue : operation;
-    Arguments job = {
-        plan,
-        operand_data<uint4>(head, OPERAND_INPUT),
-        operand_data<uint4>(operation, OPERAND_WEIGHT),
-        operand_data<uint4>(operation, OPERAND_OUTPUT),
-        chain_end_make(task->prologue),
-        chain_end_make(task->epilogue),
-        nullptr,
-        grid_sums_make(context, nullptr, plan.parts > 0, plan.blocks, thin1x1_count_weights(plan))};
+    Arguments job = {plan,
+                     operand_data<uint4>(head, OPERAND_INPUT),
+                     operand_data<uint4>(operation, OPERAND_WEIGHT),
+                     operand_data<uint4>(operation, OPERAND_OUTPUT),
+                     chain_end_make(task->prologue),
+                     chain_end_make(task->epilogue),
+                     nullptr,
+                     {}};
     if (plan.parts > 0) {
         job.input = operand_data<uint4>(task->weight_gradient, OPERAND_SAVED);
-        job.weight_gradient.rounded = operand_floats(task->weight_gradient, OPERAND_OUTPUT);
+        job.weight_gradient = filter_sums_make(context, task->weight_gradient, plan.blocks);
     }
     void (*const kernels[2][3])(Arguments) = {
         {thin1x1_fused<NUMBER_FP16, false>, thin1x1_fused<NUMBER_FP16, true>,
@@ -433,7 +431,7 @@ cudaError_t thin1x1_launch(const LaunchContext *context, const Task *task, const
     auto kernel =
         kernels[operation->operands[OPERAND_INPUT].type == NUMBER_BF16]
                [plan.parts > 0 ? 2 : operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT];
-    return grid_sums_finish(
+    return filter_sums_finish(
         context, job.weight_gradient,
         launch_with_shared(context, kernel, plan.blocks, job, THIN_THREADS, plan.shared_bytes));
 }

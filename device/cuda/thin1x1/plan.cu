@@ -110,8 +110,7 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
     if (VARIANTS[index].weight_gradient) {
         plan->parts = plan->steps * plan->result.packs.value;
         info->took_weight_gradient = true;
-        if (!info->took_prologue || task->weight_gradient == nullptr ||
-            !is_channels_last(task->weight_gradient) ||
+        if (!info->took_prologue || !offers_weight_gradient(task) ||
             plan->parts > THIN_WARP_PARTS * THIN_THREADS / WARP_THREADS) {
             return false;
         }
@@ -125,8 +124,9 @@ bool make_plan(const LaunchContext *context, const Task *task, int index, Family
         if ((is_small || rows == THIN_WARP_ROWS) &&
             plan->shared_bytes <= (uint32_t)context->shared_limit_bytes) {
             plan->blocks = std::min(plan->tiles, (uint32_t)context->multiprocessors);
-            family_plan->workspace_bytes = grid_sums_workspace_bytes(plan->parts > 0, plan->blocks,
-                                                                     thin1x1_count_weights(*plan));
+            family_plan->workspace_bytes =
+                plan->parts > 0 ? filter_sums_workspace_bytes(task->weight_gradient, plan->blocks)
+                                : 0;
             TEXT_SET(info->engine, "%u rows%s", rows, plan->parts > 0 ? ", both gradients" : "");
             return true;
         }

@@ -53,10 +53,6 @@ struct ThinPlan {
     bool descends;
 };
 
-inline uint32_t thin1x1_count_weights(const ThinPlan &plan) {
-    return plan.source.packs.value * WIDE * plan.result.packs.value * WIDE;
-}
-
 cudaError_t thin1x1_launch(const LaunchContext *context, const Task *task, const ThinPlan &plan);
 
 #endif

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { FAMILY_MAX_VARIANTS = 12 };
+enum { FAMILY_MAX_VARIANTS = 14 };
 
 typedef struct FamilyPlan {
     KernelInfo info; /* `engine` has only what tells the variants apart */
@@ -80,7 +80,11 @@ inline bool is_channels_last(const Operation *operation) {
     return suits(operands.input) && suits(operands.filter) && suits(operands.output);
 }
 
-/* The same in 16 bits, on a card with the instructions of instructions.cuh. */
+inline bool offers_weight_gradient(const Task *task) {
+    return task->weight_gradient != nullptr && is_channels_last(task->weight_gradient);
+}
+
+/* Channels-last in 16 bits, on a card with the instructions of instructions.cuh. */
 inline bool suits_tensor_cores(const LaunchContext *context, const Operation *operation) {
     return context->compute_capability >= 80 && is_channels_last(operation) &&
            operation->operands[OPERAND_INPUT].type != NUMBER_FP32;

@@ -79,6 +79,24 @@ static void run_fullest_usage(Suite *suite, const Usage *usage) {
                COVER_FP16 | COVER_SLOW);
 }
 
+/* Few rows leave a tile's end to be cleared; many take each block round its ring. */
+static void run_both_gradients(Suite *suite) {
+    static const Usage both[] = {
+        {false, FUSED | WITH_MASK | WITH_ACCUMULATE | WITH_IN_PLACE | WITH_WEIGHT_GRADIENT},
+        {false, FUSED | WITH_SECOND_OUTPUT | WITH_MASK | WITH_WEIGHT_GRADIENT},
+        {false, WITH_PROLOGUE | WITH_WEIGHT_GRADIENT}};
+    enum { SUMMING_WIDTHS = 4 };
+    for (int i = 0; i < COUNT_OF(both) * SUMMING_WIDTHS; i++) {
+        run_widths(suite, &both[i / SUMMING_WIDTHS], &widths[i % SUMMING_WIDTHS],
+                   (Shape){3, 0, {1, 7, 7}},
+                   i < SUMMING_WIDTHS ? COVER_FP16 | COVER_BF16 : COVER_FP16 | COVER_SLOW);
+    }
+    for (int i = 0; i < 2; i++) {
+        run_widths(suite, &both[i], &widths[i], (Shape){7, 0, {1, 55, 57}},
+                   COVER_FP16 | COVER_SLOW);
+    }
+}
+
 void cases_run_conv1x1(Suite *suite) {
     if (suite->options->kind != DEVICE_CUDA) {
         return;
@@ -86,6 +104,7 @@ void cases_run_conv1x1(Suite *suite) {
     for (int usage = 0; usage < FULLEST_USAGES; usage++) {
         run_fullest_usage(suite, &usages[usage]);
     }
+    run_both_gradients(suite);
     for (int usage = FULLEST_USAGES; usage < COUNT_OF(usages); usage++) {
         for (int i = 0; i < COUNT_OF(widths); i++) {
             run_widths(suite, &usages[usage], &widths[i], (Shape){1, 0, {3, 5, 5}},
