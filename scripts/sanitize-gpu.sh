@@ -43,14 +43,17 @@ check_provider conv3x3 conv3x3:0 conv3x3 stride fp16 default --quick
 check_provider conv1x1-forward conv1x1 forward conv1x1 "rows 147" fp16 default
 check_provider conv1x1-backward conv1x1 gradient conv1x1 "rows 147" fp16 default
 check_provider conv1x1-hopper conv1x1:6 conv1x1 "rows 147" fp16 default
+check_provider conv1x1-both conv1x1:12 conv1x1 with_weights fp16 default --quick
+check_provider line line:0 "on a line" fp16 default --quick
+check_provider line-stem line:0 stem7x7 fp16 --not 3x1x1
 check_provider conv3d conv3d:0 conv3d fp16 default --quick
 check_provider depthwise depthwise:0 strips fp16 default --quick
 check_provider halo halo:0 halo fp16 default --quick
 check_provider head head:0 "head " fp16 default --quick
 check_provider thin1x1 thin1x1:0 "thin " fp16 default --quick
 check_provider thin1x1-both thin1x1:3 "thin " with_weights fp16 default --quick
-check_provider folded-stem folded_stem:2 stem 7x7 fp16 channels_last --not input_gradient
-check_provider stem7x7 stem7x7:1 stem7x7 fp16
+check_provider folded-stem folded_stem:2 stem 7x7 fp16 channels_last --not input_gradient --not 3x1x1
+check_provider stem7x7 stem7x7:1 stem7x7 fp16 --not 3x1x1
 wait # since NCCL's kernels spin through their turns on the GPU
 check memcheck-nccl mpirun --oversubscribe --bind-to none -np 2 "${memcheck[@]}" "$build/amptrain" \
     "$repository/configs/layers.yml" comm.backend=nccl exec.autotune=false train.steps=2 \

@@ -10,7 +10,7 @@ amptrain_test_program(operations
   SOURCES operations.c harness/runner.c harness/suite.c
     cases/batchnorm.c cases/conv3x3.c cases/elementwise.c cases/input.c cases/loss.c cases/sample_norms.c
     cases/optimizer.c cases/convolution.c cases/conv1x1.c cases/depthwise.c cases/halo.c
-    cases/conv3d.c cases/head.c cases/spatial.c cases/step.c cases/thin1x1.c
+    cases/conv3d.c cases/head.c cases/line.c cases/spatial.c cases/step.c cases/thin1x1.c
   LIBRARIES amptrain_test_reference amptrain_device)
 amptrain_test(operations_cpu COMMAND test_operations cpu)
 # The table above runs the host's widest instruction set. oneDNN's limit also picks ours.
@@ -42,18 +42,24 @@ endforeach()
 
 # Tuning reaches only the fastest candidate, so each variant of our own providers is also forced in
 # turn, on the cases whose names hold the words.
+function(forced_test name variant)
+  amptrain_test(operations_cuda_${name} COMMAND test_operations cuda ${ARGN} LABELS gpu)
+  set_property(TEST operations_cuda_${name} APPEND PROPERTY ENVIRONMENT AMPTRAIN_PROVIDER=${variant})
+endfunction()
 function(provider_tests provider last_variant)
   foreach(variant RANGE ${last_variant})
-    set(name operations_cuda_${provider}_${variant})
-    amptrain_test(${name} COMMAND test_operations cuda ${ARGN} LABELS gpu)
-    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT AMPTRAIN_PROVIDER=${provider}:${variant})
+    forced_test(${provider}_${variant} ${provider}:${variant} ${ARGN})
   endforeach()
 endfunction()
 if(AMPTRAIN_HAS_CUDA)
   provider_tests(conv3x3 5 conv3x3 stride)
-  provider_tests(conv1x1 13 conv1x1 default)
+  provider_tests(conv1x1 11 conv1x1 default)
+  forced_test(conv1x1_12 conv1x1:12 conv1x1 with_weights)
+  forced_test(conv1x1_13 conv1x1:13 conv1x1 with_weights)
   if("90a-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
     provider_tests(conv3d 3 conv3d)
+    provider_tests(line 0 "on a line")
+    forced_test(line_stem line:0 stem7x7)
   endif()
   provider_tests(depthwise 3 strips)
   provider_tests(halo 2 halo)

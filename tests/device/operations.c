@@ -91,6 +91,7 @@ static int run_table(const SuiteOptions *options, Progress *progress, int first_
     cases_run_depthwise(&suite);
     cases_run_halo(&suite);
     cases_run_head(&suite);
+    cases_run_line(&suite);
     cases_run_thin1x1(&suite);
     progress->finished |= !suite.stopped;
     suite_close(&suite);

@@ -3,54 +3,23 @@
  * takes tiles of rows in turn. Every operand of its next few steps is always on its way into a ring
  * in shared memory (cp.async). The prologue rewrites a tile there, the warps multiply it, and the
  * result passes through shared memory again, so that the epilogue stores whole lines and a thread
- * keeps the same eight channels, whose sums stay in its registers until the block ends.
- *
- * A Direction supplies the work on single packs:
- *   Operands, TYPE, TRANSPOSED;
- *   Coefficients, from coefficients(); transform(), the prologue;
- *   Sums, the epilogue: begin(), add() and total(). */
+ * keeps the same eight channels, whose sums stay in its registers until the block ends. */
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV1X1_PERSISTENT_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV1X1_PERSISTENT_CUH
 
 #include "device/cuda/conv1x1/forms.cuh"
 #include "device/cuda/conv1x1/tile.cuh"
+#include "device/cuda/kernels/directions.cuh"
 #include "device/cuda/kernels/sums.cuh"
 
-/* What is read on one side of the GEMM; NULL where absent. */
-struct GemmSide {
-    const uint4 *values;
-    const uint4 *companion;
-    const uint32_t *mask;
-};
-
-template <typename Operands> struct GemmArguments {
-    GemmSide source;
-    GemmSide result; /* `values` only when accumulating */
-    const uint4 *filter;
-    uint4 *output;
-    double *sums;       /* NULL: no epilogue */
+template <typename Operands> struct GemmArguments : DirectionArguments<Operands> {
     const uint4 *input; /* the layer's; only with a weight gradient */
     FilterSums weight_gradient;
     Conv1x1Ring ring;
     uint32_t rows;
     uint32_t source_channels;
     Divisor slices;
-    bool has_prologue;
-    bool masks_result;
-    bool filter_is_settled;
     bool descends;
-    Operands operands;
-};
-
-/* One pack with what accompanies it. */
-template <NumberType TYPE> struct PackOperands {
-    Pack<TYPE, WIDE> values;
-    Pack<TYPE, WIDE> companion;
-    uint32_t mask_bits;
-
-    DEVICE_INLINE float masked(int i) const {
-        return (mask_bits & (1U << i)) != 0 ? values[i] : 0.0F;
-    }
 };
 
 /* Waits for this thread's groups of copies, but for the last `pending`. */
@@ -201,25 +170,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
 }
 
-/* Leaves the companions, the masks and `operands` to the direction. */
 template <typename Operands>
 GemmArguments<Operands> arguments_make(const Task &task, const Conv1x1Plan &plan) {
     const Operation *operation = task.operation;
     const Shape *source = &operation->operands[OPERAND_INPUT].shape;
     GemmArguments<Operands> job = {};
-    job.has_prologue = task.prologue != nullptr;
-    job.source.values =
-        operand_data<uint4>(job.has_prologue ? task.prologue : operation, OPERAND_INPUT);
-    job.filter = operand_data<uint4>(operation, OPERAND_WEIGHT);
-    job.output = operand_data<uint4>(operation, OPERAND_OUTPUT);
-    job.result.values = operation->accumulate ? job.output : nullptr;
-    job.sums =
-        task.epilogue != nullptr ? operand_data<double>(task.epilogue, OPERAND_SUMS) : nullptr;
+    direction_describe(task, &job);
     job.ring = plan.ring;
     job.rows = (uint32_t)(source->batch * shape_positions(source));
     job.source_channels = (uint32_t)source->channels;
     job.slices = divisor_make(plan.slices);
-    job.filter_is_settled = operation->convolution.weight_is_settled;
     /* In both directions over bottleneck blocks, a 1x1 convolution that narrows reads what one that
      * widens has just written, so it starts at the end that the cache still holds. Timing either of
      * them alone cannot show that. */

@@ -11,7 +11,7 @@
 #ifndef AMPTRAIN_DEVICE_CUDA_CONV3D_CONV3D_CUH
 #define AMPTRAIN_DEVICE_CUDA_CONV3D_CONV3D_CUH
 
-#include "device/cuda/conv3d/products.cuh"
+#include "device/cuda/kernels/products.cuh"
 
 constexpr int TAPS = 3; /* along each axis */
 constexpr int FILTER_TAPS = TAPS * TAPS * TAPS;

@@ -37,6 +37,7 @@ struct Conv3dArguments {
     Parts source;
     Parts result;
     const uint16_t *filter;
+    bool filter_is_settled;
     bool accumulate;
     Conv3dEnd prologue;
     void *second_output; /* the prologue's */

@@ -4,57 +4,39 @@
  * planes of the result at once, after which the first of those is complete. */
 #include "device/cuda/conv3d/result.cuh"
 #include "device/cuda/conv3d/source.cuh"
+#include "device/cuda/kernels/filter_slice.cuh"
 
 namespace {
 
 /* Lays the filter out by step, tap in the plane, pack of the step, and column of the matrix. The
- * columns are the result's PLANES, each in the order that ResultSide wants. */
+ * columns are the result's PLANES. */
 template <bool BACKWARD, bool NARROW, int RESULT_WIDTH, int PLANES = TAPS>
 DEVICE_INLINE void load_filter(const Conv3dArguments &job) {
-    constexpr int WIDTH = RESULT_WIDTH / 4;
     const Conv3dPlan &plan = job.plan;
-    uint32_t inner_packs = (BACKWARD ? RESULT_WIDTH : plan.source_width) / WIDE;
-    uint32_t inner_channels = BACKWARD ? plan.result_channels : plan.source_channels;
-    uint32_t filters = BACKWARD ? plan.source_channels : plan.result_channels;
-    uint32_t first = blockIdx.x * RESULT_WIDTH;
-    uint32_t taps = plan.taps;
-    uint32_t plane_taps = taps / PLANES;
-#pragma unroll 4
-    for (uint32_t item = threadIdx.x; item < plan.filter_packs; item += blockDim.x) {
-        uint32_t inner = item % inner_packs * WIDE;
-        uint32_t tap = item / inner_packs % taps;
-        uint32_t outer = item / inner_packs / taps;
-        uint32_t filter = BACKWARD ? outer : first + outer;
-        uint32_t channel = BACKWARD ? first + inner : inner;
-        uint4 pack = {};
-        const uint16_t *start = job.filter + ((filter * taps + tap) * inner_channels + channel);
-        bool exists = filter < filters && channel < inner_channels;
-        if constexpr (NARROW) {
-            NarrowPack narrow;
-            narrow.load(start, exists ? inner_channels : 0);
-            pack = narrow.pad();
-        } else if (exists) {
-            pack = *reinterpret_cast<const uint4 *>(start);
-        }
-        tap = BACKWARD ? taps - 1 - tap : tap;
-        auto place = [&](uint32_t source, uint32_t result) {
-            uint32_t matrix = source / STEP_CHANNELS * plane_taps + tap % plane_taps;
-            uint32_t column = result % WIDTH / 2 * 8 + result / WIDTH * 2 + result % 2;
-            uint32_t plane = PLANES - 1 - tap / plane_taps;
-            return shared_packs() +
-                   (((2 * matrix + source / WIDE % 2) * PLANES + plane) * RESULT_WIDTH + column);
-        };
-        if constexpr (BACKWARD) {
-            const uint32_t words[] = {pack.x, pack.y, pack.z, pack.w};
-#pragma unroll
-            for (int i = 0; i < WIDE; i++) {
-                reinterpret_cast<uint16_t *>(place(outer, inner + i))[outer % WIDE] =
-                    (uint16_t)(words[i / 2] >> i % 2 * 16);
-            }
-        } else {
-            *place(inner, outer) = pack;
-        }
+    FilterSlice<RESULT_WIDTH, RESULT_WIDTH / 4> slice = {job.filter, plan.taps,
+                                                         plan.source_channels, plan.result_channels,
+                                                         plan.source_width / WIDE};
+    uint32_t plane_taps = plan.taps / PLANES;
+    auto place = [&](uint32_t pack, uint32_t tap) {
+        uint32_t depth = (tap >= plane_taps) + (tap >= 2 * plane_taps);
+        uint32_t matrix = pack / 2 * plane_taps + tap - depth * plane_taps;
+        return shared_packs() +
+               ((2 * matrix + pack % 2) * PLANES + PLANES - 1 - depth) * RESULT_WIDTH;
+    };
+    if (!job.filter_is_settled) {
+        kernel_await_predecessor();
     }
+    if constexpr (NARROW) {
+        slice.load_forward(place, [&](uint4 *target, const uint16_t *start, bool exists) {
+            NarrowPack narrow;
+            narrow.load(start, exists ? plan.source_channels : 0);
+            *target = narrow.pad();
+        });
+    } else {
+        slice.template load<BACKWARD>(place);
+    }
+    kernel_begin();
+    filter_slice_await();
 }
 
 /* A source of one pack is multiplied twice, the second time by zeros. */
@@ -105,12 +87,9 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
     uint4 *ring =
         shared_uniform(shared_packs() + (plan.filter_packs + warpgroup * plan.worker_packs));
     auto *fields = reinterpret_cast<float *>(ring + plan.stages * plan.stage_packs);
-    kernel_begin();
     load_filter<BACKWARD, NARROW, RESULT_WIDTH>(job);
-    warpgroup_publish();
-    __syncthreads();
 
-    for (uint32_t number = blockIdx.y * FUSED_WARPGROUPS + warpgroup; number < plan.runs;
+    for (uint32_t number = warpgroup * gridDim.y + blockIdx.y; number < plan.runs;
          number += gridDim.y * FUSED_WARPGROUPS) {
         Conv3dRun run(plan, number);
         SourceSide<TYPE, BACKWARD> source(job, run, fields + (FIELD_BIAS + 1) * RESULT_WIDTH);
@@ -149,7 +128,9 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
             warpgroup_synchronize(warpgroup);
             fetch(plane + (int)plan.stages - 1, previous);
             result.load(run, plane - 1);
-            multiply<TYPE>(plan, current, matrix);
+            if (plane < (int)plan.planes) {
+                multiply<TYPE>(plan, current, matrix);
+            }
             if (plane > run.first_plane) {
                 result.store(run, plane - 1, matrix);
             }
@@ -212,12 +193,9 @@ __global__ void HOPPER_BOUNDS(FUSED_WARPGROUPS *WARPGROUP_THREADS, 1)
     uint4 *ring =
         shared_uniform(shared_packs() + (plan.filter_packs + warpgroup * plan.worker_packs));
     auto *fields = reinterpret_cast<float *>(ring + 2 * plan.stage_packs);
-    kernel_begin();
     load_filter<true, false, RESULT_WIDTH, 1>(job);
-    warpgroup_publish();
-    __syncthreads();
 
-    for (uint32_t number = blockIdx.y * FUSED_WARPGROUPS + warpgroup; number < plan.runs;
+    for (uint32_t number = warpgroup * gridDim.y + blockIdx.y; number < plan.runs;
          number += gridDim.y * FUSED_WARPGROUPS) {
         Conv3dRun run(plan, number);
         SourceSide<TYPE, true> source(job, run, nullptr);
@@ -303,6 +281,7 @@ cudaError_t conv3d_fused_launch(const LaunchContext *context, const Task *task,
     job.result =
         describe_parts(splits ? epilogue : operation, OPERAND_OUTPUT, OPERAND_SECOND_OUTPUT);
     job.filter = operand_data<uint16_t>(operation, OPERAND_WEIGHT);
+    job.filter_is_settled = operation->convolution.weight_is_settled;
     job.accumulate = operation->accumulate;
     if (prologue != nullptr) {
         job.prologue = describe_end(prologue, backward);

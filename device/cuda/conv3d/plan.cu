@@ -11,6 +11,7 @@ constexpr int PACK_BYTES = sizeof(uint4);
 constexpr uint32_t MOST_CHANNELS = 128; /* with more, the library's kernels are as fast */
 constexpr int LEAST_FLAT_COLUMNS = 24;  /* with fewer, most of a tile is idle */
 constexpr int RUN_OVERHEAD_PLANES = 3;  /* its halo, and filling the ring */
+constexpr uint32_t BUSY_WORKERS = 3;
 
 struct Variant {
     bool prologue;
@@ -64,7 +65,8 @@ bool suits(const LaunchContext *context, const Operation *operation) {
     return fits && (is_narrow || is_packed(inputs)) && is_packed(operands.output->shape.channels);
 }
 
-/* Cuts the planes into as many ranges as let the busiest worker end soonest. */
+/* Cuts the planes into as many ranges as let the busiest block end soonest. Its workers share the
+ * tensor cores, but fewer than BUSY_WORKERS leave them idle at times. */
 void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan) {
     plan->column_tiles = divisor_make(divide_up(plan->columns, plan->tile_columns));
     plan->row_tiles = divisor_make(divide_up(plan->rows, plan->tile_rows));
@@ -73,8 +75,11 @@ void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan)
     int64_t least = INT64_MAX;
     for (uint32_t planes = plan->planes; planes > 0; planes--) {
         int64_t runs = tiles * divide_up(plan->planes, planes);
-        int64_t cost = (int64_t)divide_up(runs, most_blocks * block_workers) *
-                       (planes + (plan->stride > 1 ? 1 : RUN_OVERHEAD_PLANES));
+        uint32_t block_runs = divide_up(runs, most_blocks);
+        uint32_t last = block_runs % block_workers;
+        int64_t cost =
+            (int64_t)(block_runs - last + (last > 0 ? std::max(last, BUSY_WORKERS) : 0)) *
+            (planes + (plan->stride > 1 ? 1 : RUN_OVERHEAD_PLANES));
         if (cost < least) {
             least = cost;
             plan->range_planes = planes;
@@ -82,7 +87,7 @@ void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan)
         }
     }
     plan->ranges = divisor_make(divide_up(plan->planes, plan->range_planes));
-    plan->blocks = std::min(most_blocks, divide_up(plan->runs, block_workers));
+    plan->blocks = std::min(most_blocks, plan->runs);
 }
 
 bool plan_weight_gradient(const LaunchContext *context, Conv3dPlan *plan) {

@@ -88,6 +88,7 @@ static Status launch(const Plan *plan, const Task *task, StreamContext *stream_c
 
 const Provider PROVIDER_CONV1X1 = FAMILY_PROVIDER("conv1x1", FAMILY_CONV1X1);
 const Provider PROVIDER_CONV3X3 = FAMILY_PROVIDER("conv3x3", FAMILY_CONV3X3);
+const Provider PROVIDER_LINE = FAMILY_PROVIDER("line", FAMILY_LINE);
 const Provider PROVIDER_CONV3D = FAMILY_PROVIDER("conv3d", FAMILY_CONV3D);
 const Provider PROVIDER_DEPTHWISE = FAMILY_PROVIDER("depthwise", FAMILY_DEPTHWISE);
 const Provider PROVIDER_HALO = FAMILY_PROVIDER("halo", FAMILY_HALO);

@@ -27,6 +27,7 @@ typedef struct KernelFamily {
 
 extern const KernelFamily FAMILY_CONV1X1;
 extern const KernelFamily FAMILY_CONV3X3;
+extern const KernelFamily FAMILY_LINE;
 extern const KernelFamily FAMILY_CONV3D;
 extern const KernelFamily FAMILY_DEPTHWISE;
 extern const KernelFamily FAMILY_HALO;

@@ -48,6 +48,7 @@ extern const Provider PROVIDER_CUBLASLT_1X1;
 extern const Provider PROVIDER_CUDNN;
 extern const Provider PROVIDER_CUDNN_BIAS;
 extern const Provider PROVIDER_CONV3X3;
+extern const Provider PROVIDER_LINE;
 extern const Provider PROVIDER_CONV1X1;
 extern const Provider PROVIDER_CONV3D;
 extern const Provider PROVIDER_DEPTHWISE;

@@ -17,7 +17,7 @@ static const Provider *const PROVIDERS[] = {
     &PROVIDER_CUBLASLT,    &PROVIDER_CUDNN,     &PROVIDER_CUDNN_BIAS, &PROVIDER_CUBLASLT_1X1,
     &PROVIDER_FOLDED_STEM, &PROVIDER_CONV3X3,   &PROVIDER_STEM7X7,    &PROVIDER_CONV1X1,
     &PROVIDER_THIN1X1,     &PROVIDER_DEPTHWISE, &PROVIDER_HEAD,       &PROVIDER_CONV3D,
-    &PROVIDER_HALO,
+    &PROVIDER_LINE,        &PROVIDER_HALO,
 };
 
 /* Raise it when a provider's variants or values change their meaning, or when a choice must pass a
@@ -84,7 +84,7 @@ Status tuner_open(CudaDevice *cuda, const char *cache_folder) {
     const char *logs = getenv("AMPTRAIN_TUNING_LOG");
     tuner->logs = logs != NULL && strcmp(logs, "1") == 0;
     tuner->measures = settings->autotune && !settings->deterministic;
-    char names[128] = "";
+    char names[192] = "";
     for (int i = 0; i < COUNT_OF(PROVIDERS); i++) {
         size_t used = strlen(names);
         text_format(names + used, sizeof names - used, " %s", PROVIDERS[i]->name);

@@ -19,6 +19,7 @@ void cases_run_conv3d(Suite *suite);
 void cases_run_depthwise(Suite *suite);
 void cases_run_halo(Suite *suite);
 void cases_run_head(Suite *suite);
+void cases_run_line(Suite *suite);
 void cases_run_thin1x1(Suite *suite);
 
 /* Runs a builder that takes a Shape: each form on the small shapes, and the first on all. */

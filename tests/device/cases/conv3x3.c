@@ -101,8 +101,8 @@ static void run_for_cpu(Suite *suite, int fusion) {
         }                                                                                          \
     }
 
-/* The 7x7 stem of the ImageNet and video ResNets. The two largest batches have more tiles than a
- * GPU has blocks. */
+/* The 7x7 stem of the ImageNet and video ResNets. The largest batches have more tiles than a GPU
+ * has blocks. */
 static void run_stem7x7(Suite *suite) {
     static const Convolution stems[] = {
         {"3x18x224", {1, 3, {1, 18, 224}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
@@ -113,10 +113,13 @@ static void run_stem7x7(Suite *suite) {
         {"3x3x14x112", {2, 3, {3, 14, 112}}, 64, 1, WIDE_WINDOW(3, 1, 1)},
         {"2x7x9x11 depth stride", {2, 2, {7, 9, 11}}, 64, 1, WIDE_WINDOW(2, 2, 0)},
         {"4x2x9x11 flat filter", {2, 4, {2, 9, 11}}, 64, 1, WIDE_WINDOW(1, 1, 1)},
+        {"3x1x1", {8000, 3, {1, 1, 1}}, 64, 1, WIDE_WINDOW(1, 1, 0)},
         {"3x15x7x6", {10, 3, {15, 7, 6}}, 64, 1, WIDE_WINDOW(3, 1, 1)}};
-    static const Fusion passes[] = {{OPERATION_CONVOLUTION_FORWARD, 0},
-                                    {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
-                                    {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0}};
+    static const Fusion passes[] = {
+        {OPERATION_CONVOLUTION_FORWARD, 0},
+        {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
+        {OPERATION_CONVOLUTION_FORWARD, WITH_IN_PLACE | WITH_BIAS | WITH_RELU},
+        {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0}};
     for (int i = 0; i < COUNT_OF(stems) * COUNT_OF(passes); i++) {
         const Convolution *stem = &stems[i / COUNT_OF(passes)];
         const Fusion *pass = &passes[i % COUNT_OF(passes)];

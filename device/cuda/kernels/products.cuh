@@ -1,6 +1,6 @@
-/* The warpgroup instructions of the conv3d kernels, which multiply 64x16 by 16xN. */
-#ifndef AMPTRAIN_DEVICE_CUDA_CONV3D_PRODUCTS_CUH
-#define AMPTRAIN_DEVICE_CUDA_CONV3D_PRODUCTS_CUH
+/* The warpgroup instructions that multiply 64x16 by 16xN, without a swizzle. */
+#ifndef AMPTRAIN_DEVICE_CUDA_KERNELS_PRODUCTS_CUH
+#define AMPTRAIN_DEVICE_CUDA_KERNELS_PRODUCTS_CUH
 
 #include "device/cuda/kernels/numbers.cuh"
 #include "device/cuda/kernels/warpgroup.cuh"
@@ -41,14 +41,15 @@ struct SharedMatrix {
 #define SUMS_12(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8)
 #define SUMS_OF_24 SUMS_12(0)
 #define SUMS_OF_48 SUMS_OF_24, SUMS_12(12)
+#define SUMS_OF_64 SUMS_OF_48, SUMS_4(24), SUMS_4(28)
 #define SUMS_OF_96 SUMS_OF_48, SUMS_12(24), SUMS_12(36)
 #define NAMES_OF_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_OF_24 NAMES_OF_16 ", %8, %9, %10, %11"
 #define NAMES_OF_32 NAMES_OF_24 ", %12, %13, %14, %15"
 #define NAMES_OF_48 NAMES_OF_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_OF_64 NAMES_OF_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_OF_96                                                                                \
-    NAMES_OF_48 ", %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, "    \
-                "%39, %40, %41, %42, %43, %44, %45, %46, %47"
+    NAMES_OF_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define PRODUCT_IN(types, N, rest, ...)                                                            \
     HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." types " {" NAMES_OF_##N           \
                "}, " rest                                                                          \
@@ -65,10 +66,11 @@ struct SharedMatrix {
  * rows from 16 w, and each four sums are eight columns as in matrices_multiply(). */
 template <NumberType TYPE, int COUNT>
 DEVICE_INLINE void warpgroup_multiply(float (&sums)[COUNT], uint64_t left, uint64_t right) {
-    static_assert(COUNT == 8 || COUNT == 16 || COUNT == 24 || COUNT == 48);
+    static_assert(COUNT == 8 || COUNT == 16 || COUNT == 24 || COUNT == 32 || COUNT == 48);
     PRODUCT(16, "%8, %9, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
     PRODUCT(32, "%16, %17, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
     PRODUCT(48, "%24, %25, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
+    PRODUCT(64, "%32, %33, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
     PRODUCT(96, "%48, %49, 1, 1, 1, 0, 0;", "l"(left), "l"(right))
 }
 
@@ -76,10 +78,12 @@ DEVICE_INLINE void warpgroup_multiply(float (&sums)[COUNT], uint64_t left, uint6
 template <NumberType TYPE, int COUNT>
 DEVICE_INLINE void warpgroup_multiply_transposed(float (&sums)[COUNT], const uint32_t (&left)[4],
                                                  uint64_t right) {
-    static_assert(COUNT == 12 || COUNT == 24 || COUNT == 48);
+    static_assert(COUNT == 12 || COUNT == 16 || COUNT == 24 || COUNT == 32 || COUNT == 48);
 #define FACTORS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
     PRODUCT(24, "{%12, %13, %14, %15}, %16, 1, 1, 1, 1;", FACTORS)
+    PRODUCT(32, "{%16, %17, %18, %19}, %20, 1, 1, 1, 1;", FACTORS)
     PRODUCT(48, "{%24, %25, %26, %27}, %28, 1, 1, 1, 1;", FACTORS)
+    PRODUCT(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;", FACTORS)
     PRODUCT(96, "{%48, %49, %50, %51}, %52, 1, 1, 1, 1;", FACTORS)
 }
 

@@ -1,0 +1,152 @@
+/* Decides which convolutions the line kernels take, and shares out their places. */
+#include <algorithm>
+
+#include "device/cuda/kernels/sums.cuh"
+#include "device/cuda/line/line.cuh"
+#include "device/cuda/tuning/family.h"
+
+namespace line {
+
+/* Of the channels. Each fetches its source again, so with more the libraries are as fast. */
+constexpr uint32_t MOST_SLICES = 4;
+/* compute-sanitizer checks a stem's overlapping matrices as if they lay side by side. */
+constexpr uint32_t STEM_MARGIN_PACKS = 2 * MATRIX_PLACES;
+
+static bool has_window(const Window &window, int side, int stride) {
+    bool fits = window.kernel[AXIS_DEPTH] <= MOST_DEPTH_TAPS && window.dilation[AXIS_DEPTH] == 1;
+    for (int axis = AXIS_HEIGHT; axis <= AXIS_WIDTH; axis++) {
+        fits &= window.kernel[axis] == side && window.stride[axis] == stride &&
+                window.dilation[axis] == 1;
+    }
+    return fits;
+}
+
+static bool suits_stem(const Operation *operation, const Plan &plan) {
+    return has_window(operation->convolution.window, STEM_SIDE, STEM_STRIDE) &&
+           operation->kind != OPERATION_CONVOLUTION_INPUT_GRADIENT &&
+           plan.source_channels <= STEM_CHANNELS && plan.result_channels == CHANNELS;
+}
+
+/* Only the weight gradient has room for taps along the depth, or for more of the source. */
+static bool suits_3x3(const Operation *operation, const Plan &plan) {
+    bool is_flat = plan.depth_taps == 1 && plan.depth_stride == 1 && plan.padding[AXIS_DEPTH] == 0;
+    return has_window(operation->convolution.window, SIDE, 1) && plan.padding[AXIS_HEIGHT] == 1 &&
+           plan.padding[AXIS_WIDTH] == 1 && plan.source_channels % CHANNELS == 0 &&
+           plan.result_channels % CHANNELS == 0 &&
+           plan.source_channels / CHANNELS * (uint64_t)(plan.result_channels / CHANNELS) <=
+               MOST_SLICES &&
+           (operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT ||
+            (is_flat && plan.source_channels == CHANNELS));
+}
+
+static bool describe(const Operation *operation, Plan *plan) {
+    ConvolutionOperands operands = operation_convolution_operands(operation);
+    const Window &window = operation->convolution.window;
+    bool backward = operation->kind == OPERATION_CONVOLUTION_INPUT_GRADIENT;
+    const Shape &source = (backward ? operands.output : operands.input)->shape;
+    const Shape &result = (backward ? operands.input : operands.output)->shape;
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        plan->source_size[axis] = (uint32_t)source.size[axis];
+        plan->padding[axis] = window.padding[axis];
+    }
+    plan->source_channels = (uint32_t)source.channels;
+    plan->result_channels = (uint32_t)result.channels;
+    plan->depth_stride = window.stride[AXIS_DEPTH];
+    plan->depth_taps = window.kernel[AXIS_DEPTH];
+    plan->is_stem = suits_stem(operation, *plan);
+    if (!plan->is_stem && !suits_3x3(operation, *plan)) {
+        return false;
+    }
+    plan->positions = (uint32_t)(result.batch * shape_positions(&result));
+    plan->depth = divisor_make(result.size[AXIS_DEPTH]);
+    plan->height = (uint32_t)result.size[AXIS_HEIGHT];
+    plan->width = (uint32_t)result.size[AXIS_WIDTH];
+    uint32_t gap = plan->is_stem ? STEM_SIDE / STEM_STRIDE : 1;
+    plan->row_places = divisor_make(plan->width + gap);
+    plan->plane_rows = divisor_make(plan->height + gap);
+    plan->places = (uint32_t)result.batch * plan->depth.value * plan->plane_rows.value *
+                   plan->row_places.value;
+    plan->lead = plan->is_stem ? 0 : plan->row_places.value + 1;
+    return true;
+}
+
+/* A block's stretch is whole `units`. The ring also holds the chunks that are `ahead`. */
+static void divide_line(const LaunchContext *context, uint32_t chunk, uint32_t unit, uint32_t ahead,
+                        Plan *plan) {
+    uint32_t most_blocks = std::max(context->multiprocessors / plan->slices, 1U);
+    plan->block_places = divide_up(plan->places, most_blocks * unit) * unit;
+    plan->block_chunks = divide_up(plan->block_places, chunk);
+    plan->blocks = divide_up(plan->places, plan->block_places);
+    int64_t last_tap = plan->is_stem ? STEM_SIDE / STEM_STRIDE : SIDE - 1;
+    plan->reach = divide_up(last_tap * (plan->row_places.value + 1), chunk);
+    plan->ring_places = (plan->reach + 1 + ahead) * chunk;
+    plan->lane_pitch = plan->ring_places + REPEATED_PLACES + 1;
+}
+
+/* At the end, the same memory holds a table of the sums. */
+static size_t count_bytes(const Plan &plan, size_t lanes, size_t table_bytes) {
+    size_t packs =
+        plan.ring_start + lanes * plan.lane_pitch + (plan.is_stem ? STEM_MARGIN_PACKS : 0);
+    return std::max(packs * sizeof(uint4), table_bytes);
+}
+
+static size_t plan_fused(const LaunchContext *context, Plan *plan) {
+    plan->slices = plan->result_channels / CHANNELS;
+    divide_line(context, FUSED_CHUNK, FUSED_CHUNK, 1, plan);
+    plan->ring_start = plan->is_stem
+                           ? plan->depth_taps * STEM_SIDE * STEM_ROW_PACKS * STEM_FILTER_PITCH
+                           : FILTER_PACKS;
+    return count_bytes(*plan, plan->is_stem ? STEM_STRIDE * plan->depth_taps : PACKS,
+                       FUSED_TABLE_BYTES);
+}
+
+static size_t plan_weight_gradient(const LaunchContext *context, Plan *plan) {
+    plan->slices = plan->result_channels / CHANNELS * divide_up(plan->source_channels, CHANNELS) *
+                   plan->depth_taps;
+    divide_line(context, WEIGHT_CHUNK, MATRIX_PLACES, WEIGHT_AHEAD, plan);
+    plan->ring_start = GRADIENT_PACKS;
+    return plan->is_stem ? count_bytes(*plan, STEM_STRIDE, STEM_TABLE_BYTES)
+                         : count_bytes(*plan, PACKS, 0);
+}
+
+static bool offers_bias(const Task *task) {
+    return task->epilogue != nullptr && task->epilogue->kind == OPERATION_POINTWISE &&
+           task->operation->kind == OPERATION_CONVOLUTION_FORWARD &&
+           activation_is_none_or_relu(task->epilogue->activation);
+}
+
+static bool make_plan(const LaunchContext *context, const Task *task, int variant,
+                      FamilyPlan *family_plan) {
+    const Operation *operation = task->operation;
+    Plan *plan = family_tiling<Plan>(family_plan);
+    if (context->compute_capability != 90 || !suits_tensor_cores(context, operation) ||
+        operation->convolution.groups != 1 || !describe(operation, plan)) {
+        return false;
+    }
+    KernelInfo *info = &family_plan->info;
+    info->tensor_cores = true;
+    size_t bytes = 0;
+    if (operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT) {
+        bytes = plan_weight_gradient(context, plan);
+        family_plan->workspace_bytes = filter_sums_workspace_bytes(operation, plan->blocks);
+    } else {
+        bytes = plan_fused(context, plan);
+        plan->prefetched = plan->is_stem ? 0 : variant * 128;
+        info->took_prologue = !plan->is_stem && offers_norm_prologue(task, false, true);
+        info->took_epilogue = offers_norm_epilogue(context, task) || offers_bias(task);
+    }
+    plan->shared_bytes = (uint32_t)bytes;
+    TEXT_SET(info->engine, "%u slices, %u places", plan->slices, plan->block_places);
+    return bytes <= (size_t)context->shared_limit_bytes;
+}
+
+static cudaError_t launch(const LaunchContext *context, const Task *task, const FamilyPlan *plan) {
+    auto direction = task->operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT
+                         ? launch_weight_gradient
+                         : launch_fused;
+    return direction(context, *task, family_tiling<Plan>(plan));
+}
+
+} // namespace line
+
+const KernelFamily FAMILY_LINE = {3, line::make_plan, line::launch};
