@@ -30,7 +30,9 @@ typedef struct Scheduler {
     int side_issued;
     int side_awaited;
     int short_products;
-    SideWork pending;   /* the sums over what is issued and not awaited */
+    /* The sums over what is issued and not awaited. */
+    double pending_bytes;
+    double pending_held_bytes;
     double *live_bytes; /* at each instruction, were there one stream */
 } Scheduler;
 
@@ -82,15 +84,14 @@ static void emit_side_awaits(const Scheduler *scheduler, Stream waiter, int firs
 
 /* The oldest first, until the rest holds no more than that. */
 static void await_side_work(Scheduler *scheduler, double spare_bytes) {
-    SideWork *pending = &scheduler->pending;
     int first = scheduler->side_awaited;
     for (int count = scheduler->side_issued - scheduler->side_awaited;
-         count > 0 &&
-         (pending->held_bytes > spare_bytes || (count > 1 && pending->bytes > SIDE_STREAM_BYTES));
+         count > 0 && (scheduler->pending_held_bytes > spare_bytes ||
+                       (count > 1 && scheduler->pending_bytes > SIDE_STREAM_BYTES));
          count--) {
         const SideWork *work = &scheduler->side_work[scheduler->side_awaited++];
-        pending->bytes -= work->bytes;
-        pending->held_bytes -= work->held_bytes;
+        scheduler->pending_bytes -= work->bytes;
+        scheduler->pending_held_bytes -= work->held_bytes;
     }
     emit_side_awaits(scheduler, STREAM_COMPUTE, first, scheduler->side_awaited);
 }
@@ -128,8 +129,8 @@ static int move_to_side(Scheduler *scheduler, const InstructionList *list, int f
     copy_instructions(scheduler, list, first, last, work.stream);
     work.event = emit_record(planner, work.stream);
     scheduler->side_work[scheduler->side_issued++] = work;
-    scheduler->pending.bytes += work.bytes;
-    scheduler->pending.held_bytes += work.held_bytes;
+    scheduler->pending_bytes += work.bytes;
+    scheduler->pending_held_bytes += work.held_bytes;
     return last;
 }
 

@@ -19,6 +19,11 @@ DEVICE_INLINE void warpgroup_synchronize(uint32_t warpgroup) {
     HOPPER_ASM("bar.sync %0, %1;" ::"r"(warpgroup + 1), "n"(WARPGROUP_THREADS) : "memory");
 }
 
+/* A barrier of some of the block's warps, which may reach it at different instructions. */
+template <int BARRIER, int THREADS> DEVICE_INLINE void threads_meet() {
+    HOPPER_ASM("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
+}
+
 /* A matrix in shared memory, made of 8x8 ones of eight packs each. The pitches count packs. */
 struct SharedMatrix {
     uint32_t start_and_inner;
@@ -78,8 +83,10 @@ DEVICE_INLINE void warpgroup_multiply(float (&sums)[COUNT], uint64_t left, uint6
 template <NumberType TYPE, int COUNT>
 DEVICE_INLINE void warpgroup_multiply_transposed(float (&sums)[COUNT], const uint32_t (&left)[4],
                                                  uint64_t right) {
-    static_assert(COUNT == 12 || COUNT == 16 || COUNT == 24 || COUNT == 32 || COUNT == 48);
+    static_assert(COUNT == 8 || COUNT == 12 || COUNT == 16 || COUNT == 24 || COUNT == 32 ||
+                  COUNT == 48);
 #define FACTORS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
+    PRODUCT(16, "{%8, %9, %10, %11}, %12, 1, 1, 1, 1;", FACTORS)
     PRODUCT(24, "{%12, %13, %14, %15}, %16, 1, 1, 1, 1;", FACTORS)
     PRODUCT(32, "{%16, %17, %18, %19}, %20, 1, 1, 1, 1;", FACTORS)
     PRODUCT(48, "{%24, %25, %26, %27}, %28, 1, 1, 1, 1;", FACTORS)

@@ -1,63 +1,80 @@
-/* The forward direction and the input gradient. */
+/* The forward direction and the input gradient. Two warpgroups fill the ring, and two multiply. All
+ * meet once for each chunk of the source. */
 #include "device/cuda/line/result.cuh"
 
 namespace line {
 namespace {
 
-/* The two warpgroups meet here from different instructions. */
-DEVICE_INLINE void warpgroups_meet() {
-    HOPPER_ASM("bar.sync 1, %0;" ::"n"(BLOCK_THREADS) : "memory");
+constexpr int THREADS = 2 * FUSED_ROLE_THREADS;
+
+DEVICE_INLINE void pass_chunk() {
+    threads_meet<1, THREADS>();
 }
 
-/* The first warpgroup waits for the other before its products, and the second after them, a chunk
- * behind. So one multiplies while the other normalizes. */
+template <typename Source> DEVICE_INLINE void fill_ring(const typename Source::Job &job) {
+    const Plan &plan = job.plan;
+    Source source = {job};
+    source.load(0);
+    source.open();
+#pragma unroll 1
+    for (uint32_t chunk = 0, start = 0; chunk < plan.block_chunks + plan.reach; chunk++) {
+        source.store(chunk, start);
+        start = plan.wrap(start + FUSED_CHUNK);
+        warpgroup_publish();
+        source.load(chunk + 1);
+        pass_chunk();
+    }
+}
+
+/* The first warpgroup meets the others before its products, and the second after them. So one
+ * multiplies while the other stores. */
+template <typename Direction, typename Source>
+DEVICE_INLINE void multiply_ring(const typename Source::Job &job, uint32_t warpgroup) {
+    const Plan &plan = job.plan;
+    ResultSide<Direction> result = {job, {}, {}, {}, {}};
+    result.open();
+    result.load(0);
+#pragma unroll 1
+    for (uint32_t chunk = 0; chunk < plan.reach + warpgroup; chunk++) {
+        pass_chunk();
+    }
+#pragma unroll 1
+    for (uint32_t chunk = 0, start = warpgroup * MATRIX_PLACES; chunk < plan.block_chunks;
+         chunk++) {
+        if (warpgroup == 0) {
+            pass_chunk();
+        }
+        float matrix[CHANNELS / 2] = {};
+        Source::multiply(plan, start, matrix);
+        warpgroup_await(matrix);
+        start = plan.wrap(start + FUSED_CHUNK);
+        if (warpgroup == 1 && chunk + 1 < plan.block_chunks) {
+            pass_chunk();
+        }
+        result.store(matrix);
+        result.load(chunk + 1);
+    }
+    if (job.sums != nullptr) {
+        result.close();
+    }
+}
+
 template <typename Direction, template <typename> typename Source>
-__global__ void HOPPER_BOUNDS(BLOCK_THREADS, 1)
+__global__ void HOPPER_BOUNDS(THREADS, 1)
     line_fused(const __grid_constant__ Arguments<typename Direction::Operands> job) {
     if constexpr (HAS_WARPGROUPS) {
-        const Plan &plan = job.plan;
-        Source<Direction> source = {job};
-        ResultSide<Direction> result = {job, {}, {}, {}, {}};
         if (!job.filter_is_settled) {
             kernel_await_predecessor();
         }
-        source.load_filter();
+        Source<Direction>::load_filter(job);
         kernel_begin();
-        source.load(0);
-        result.open();
-        source.open();
+        Source<Direction>::prepare(job);
         filter_slice_await();
-
         uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
-        uint32_t written = 0;
-        uint32_t read = warpgroup * MATRIX_PLACES;
-#pragma unroll 1
-        for (uint32_t chunk = 0; chunk <= plan.block_chunks + plan.reach; chunk++) {
-            uint32_t finished = chunk - plan.reach - warpgroup;
-            bool finishes = finished < plan.block_chunks;
-            source.store(chunk, written);
-            written = plan.wrap(written + FUSED_CHUNK);
-            warpgroup_publish();
-            if (finishes) {
-                result.load(finished);
-            }
-            source.load(chunk + 1);
-            if (warpgroup == 0) {
-                warpgroups_meet();
-            }
-            if (finishes) {
-                float matrix[CHANNELS / 2] = {};
-                source.multiply(read, matrix);
-                warpgroup_await(matrix);
-                read = plan.wrap(read + FUSED_CHUNK);
-                result.store(matrix);
-            }
-            if (warpgroup == 1) {
-                warpgroups_meet();
-            }
-        }
-        if (job.sums != nullptr) {
-            result.close();
+        if (warpgroup >= FUSED_ROLE_THREADS / WARPGROUP_THREADS) {
+            fill_ring<Source<Direction>>(job);
+        } else {
+            multiply_ring<Direction, Source<Direction>>(job, warpgroup);
         }
     }
 }
@@ -75,18 +92,21 @@ cudaError_t launch_direction(const LaunchContext *context, const Task &task, con
     auto kernel = task.operation->operands[OPERAND_INPUT].type == NUMBER_FP16
                       ? line_fused<Direction<NUMBER_FP16>, Source>
                       : line_fused<Direction<NUMBER_BF16>, Source>;
-    return launch_with_shared(context, kernel, dim3(plan.slices, plan.blocks), job, BLOCK_THREADS,
+    return launch_with_shared(context, kernel, dim3(plan.slices, plan.blocks), job, THREADS,
                               plan.shared_bytes);
 }
 
 } // namespace
 
 cudaError_t launch_fused(const LaunchContext *context, const Task &task, const Plan &plan) {
-    auto direction = plan.is_stem ? launch_direction<ForwardDirection, StemSource>
-                     : task.operation->kind == OPERATION_CONVOLUTION_FORWARD
-                         ? launch_direction<ForwardDirection, WideSource>
-                         : launch_direction<GradientDirection, WideSource>;
-    return direction(context, task, plan);
+    if (plan.is_stem) {
+        return plan.side == 3
+                   ? launch_direction<ForwardDirection, Stem3x3Source>(context, task, plan)
+                   : launch_direction<ForwardDirection, Stem7x7Source>(context, task, plan);
+    }
+    return task.operation->kind == OPERATION_CONVOLUTION_FORWARD
+               ? launch_direction<ForwardDirection, WideSource>(context, task, plan)
+               : launch_direction<GradientDirection, WideSource>(context, task, plan);
 }
 
 } // namespace line

@@ -1,14 +1,14 @@
 /* The first convolutions of most networks for large images and videos, on Hopper's warpgroup
- * instructions: 3x3 between 64 channels, and the 7x7 stem at stride 2. The libraries fetch each
- * position once for every tap, which so few channels cannot hide.
+ * instructions: 3x3 from 64 channels, and 3x3 and 7x7 stems. The libraries fetch each position once
+ * for every tap, which so few channels cannot hide.
  *
  * Here all planes of the batch lie in one line of `places`, with the padding between their rows and
  * between the planes. A tap is then a constant distance. A block takes one stretch of the line,
- * whose source passes once through a ring in shared memory. The ring has a lane for each pack of a
+ * whose source passes once through a ring in shared memory. The ring has a strip for each pack of a
  * place, so eight neighbouring places are one 8x8 matrix at whatever tap they start.
  *
- * A stem's place is 2x2 positions of its input, widened to four channels: a pack for the even row
- * and one for the odd. A row of the filter, widened to eight taps, then meets four places. */
+ * A stem's place is the first 2x2 positions of a window, widened to four channels: a pack for each
+ * row. The filter's rows are widened to an even number of taps. */
 #ifndef AMPTRAIN_DEVICE_CUDA_LINE_LINE_CUH
 #define AMPTRAIN_DEVICE_CUDA_LINE_LINE_CUH
 
@@ -22,10 +22,8 @@ constexpr int PACKS = CHANNELS / WIDE;
 constexpr int FILTER_PACKS = SIDE * SIDE * PACKS * CHANNELS;
 constexpr int MOST_DEPTH_TAPS = 3;
 
-constexpr int STEM_SIDE = 7;
-constexpr int STEM_STRIDE = 2;
-constexpr int STEM_CHANNELS = 4; /* at most */
-constexpr int STEM_ROW_PACKS = 4;
+constexpr int STEM_PLACE_SIDE = 2;
+constexpr int STEM_CHANNELS = 4;                /* at most */
 constexpr int STEM_FILTER_PITCH = CHANNELS + 1; /* odd pitches spread over the banks */
 
 constexpr int MATRIX_PLACES = 64; /* a warpgroup's share of a chunk */
@@ -33,22 +31,33 @@ constexpr int MATRIX_PLACES = 64; /* a warpgroup's share of a chunk */
 constexpr int REPEATED_PLACES = MATRIX_PLACES + 8;
 
 constexpr int FUSED_CHUNK = 2 * MATRIX_PLACES; /* the places that a block takes at once */
+constexpr int FUSED_ROLE_THREADS = 2 * WARPGROUP_THREADS; /* that fetch, and that multiply */
 constexpr int FUSED_TABLE_PITCH = 2 * CHANNELS + 1;
-constexpr int FUSED_TABLE_BYTES = BLOCK_THREADS / 4 * FUSED_TABLE_PITCH * sizeof(double);
+constexpr int FUSED_TABLE_BYTES = FUSED_ROLE_THREADS / 4 * FUSED_TABLE_PITCH * sizeof(double);
 
 constexpr int WEIGHT_WARPGROUPS = 3;
 constexpr int WEIGHT_CHUNK = WEIGHT_WARPGROUPS * MATRIX_PLACES;
 constexpr int WEIGHT_AHEAD = 2; /* chunks under way */
-constexpr int GRADIENT_PITCH = WEIGHT_CHUNK + 1;
-constexpr int GRADIENT_PACKS = (WEIGHT_AHEAD + 1) * PACKS * GRADIENT_PITCH;
-constexpr int STEM_TABLE_PITCH = (STEM_SIDE * STEM_ROW_PACKS + 1) * WIDE;
-constexpr int STEM_TABLE_BYTES = WEIGHT_WARPGROUPS * CHANNELS * STEM_TABLE_PITCH * sizeof(float);
+constexpr int GRADIENT_PACKS = (WEIGHT_AHEAD + 1) * WEIGHT_CHUNK * PACKS;
+
+/* In a row of the filter. */
+__host__ __device__ constexpr int stem_row_packs(int side) {
+    return (side + 1) / STEM_PLACE_SIDE;
+}
+
+/* The weight gradient's sums for one result channel, in the table at the end. */
+__host__ __device__ constexpr int stem_table_pitch(int side) {
+    return (side * stem_row_packs(side) + 1) * WIDE;
+}
 
 constexpr uint32_t ABSENT = UINT32_MAX;
 
 /* In an input gradient the source is the output's gradient. Shared memory is counted in packs. */
 struct Plan {
     bool is_stem;
+    uint32_t side;
+    uint32_t stride;
+    uint32_t tap_distance; /* in places; in a stem, to the next but one */
     Divisor row_places;
     Divisor plane_rows; /* with the padding */
     uint32_t places;
@@ -59,7 +68,7 @@ struct Plan {
     Divisor depth;
     uint32_t height;
     uint32_t width;
-    uint32_t result_channels;
+    uint32_t result_packs;
     uint32_t source_size[AXIS_COUNT];
     uint32_t source_channels;
     uint32_t padding[AXIS_COUNT];
@@ -73,7 +82,8 @@ struct Plan {
     uint32_t reach; /* further chunks of the source that one of the result reads */
     uint32_t ring_start;
     uint32_t ring_places;
-    uint32_t lane_pitch;
+    uint32_t strip_pitch;
+    uint32_t ring_end;
     uint32_t shared_bytes;
     uint32_t prefetched;
 
@@ -82,16 +92,22 @@ struct Plan {
         return place < ring_places ? place : place - ring_places;
     }
 
-    DEVICE_INLINE uint4 *ring_lane(uint32_t number) const {
-        return shared_packs() + (ring_start + number * lane_pitch);
+    /* Of a stem: where a row of the filter starts in the ring, if the first does at `start`. */
+    DEVICE_INLINE uint32_t find_stem_row(uint32_t start, uint32_t row) const {
+        return wrap(start + row / STEM_PLACE_SIDE * tap_distance * row_places.value) +
+               row % STEM_PLACE_SIDE * strip_pitch;
+    }
+
+    DEVICE_INLINE uint4 *ring_strip(uint32_t number) const {
+        return shared_packs() + (ring_start + number * strip_pitch);
     }
 
     /* Calls `put(target)` wherever the ring holds that place. */
     template <typename Put>
-    DEVICE_INLINE void visit_ring(uint32_t lane, uint32_t place, Put put) const {
-        put(ring_lane(lane) + place);
+    DEVICE_INLINE void visit_ring(uint32_t strip, uint32_t place, Put put) const {
+        put(ring_strip(strip) + place);
         if (place < REPEATED_PLACES) {
-            put(ring_lane(lane) + place + ring_places);
+            put(ring_strip(strip) + place + ring_places);
         }
     }
 };
@@ -144,8 +160,8 @@ struct StemPack {
         uint32_t height = plan.source_size[AXIS_HEIGHT];
         uint32_t width = plan.source_size[AXIS_WIDTH];
         uint32_t plane = place.find_source_plane(plan, depth_tap);
-        uint32_t y = STEM_STRIDE * place.y + odd - plan.padding[AXIS_HEIGHT];
-        uint32_t x = STEM_STRIDE * place.x - plan.padding[AXIS_WIDTH];
+        uint32_t y = plan.stride * place.y + odd - plan.padding[AXIS_HEIGHT];
+        uint32_t x = plan.stride * place.x - plan.padding[AXIS_WIDTH];
         bool has_row = place.is_on_line && plane != ABSENT && y < height;
         const uint16_t *start =
             input + (int)(((plane * height + y) * width + x) * plan.source_channels);

@@ -9,32 +9,29 @@ namespace line {
 
 /* Of the channels. Each fetches its source again, so with more the libraries are as fast. */
 constexpr uint32_t MOST_SLICES = 4;
-/* compute-sanitizer checks a stem's overlapping matrices as if they lay side by side. */
-constexpr uint32_t STEM_MARGIN_PACKS = 2 * MATRIX_PLACES;
+constexpr int64_t MOST_PLACES = 1 << 30; /* so that the chunks past them can be counted too */
+/* After the ring, for the prologue's coefficients. compute-sanitizer needs it too, because it
+ * checks a stem's overlapping matrices as if they lay side by side. */
+constexpr uint32_t MARGIN_PACKS = 2 * MATRIX_PLACES;
 
-static bool has_window(const Window &window, int side, int stride) {
-    bool fits = window.kernel[AXIS_DEPTH] <= MOST_DEPTH_TAPS && window.dilation[AXIS_DEPTH] == 1;
-    for (int axis = AXIS_HEIGHT; axis <= AXIS_WIDTH; axis++) {
-        fits &= window.kernel[axis] == side && window.stride[axis] == stride &&
-                window.dilation[axis] == 1;
-    }
-    return fits;
+static bool has_square_window(const Window &window) {
+    return window.kernel[AXIS_DEPTH] <= MOST_DEPTH_TAPS &&
+           window.kernel[AXIS_HEIGHT] == window.kernel[AXIS_WIDTH] &&
+           window.stride[AXIS_HEIGHT] == window.stride[AXIS_WIDTH] &&
+           window.dilation[AXIS_DEPTH] == 1 && window.dilation[AXIS_HEIGHT] == 1 &&
+           window.dilation[AXIS_WIDTH] == 1;
 }
 
 static bool suits_stem(const Operation *operation, const Plan &plan) {
-    return has_window(operation->convolution.window, STEM_SIDE, STEM_STRIDE) &&
-           operation->kind != OPERATION_CONVOLUTION_INPUT_GRADIENT &&
-           plan.source_channels <= STEM_CHANNELS && plan.result_channels == CHANNELS;
+    return operation->kind != OPERATION_CONVOLUTION_INPUT_GRADIENT &&
+           (plan.side == 3 || plan.side == 7) && plan.stride <= STEM_PLACE_SIDE;
 }
 
 /* Only the weight gradient has room for taps along the depth, or for more of the source. */
 static bool suits_3x3(const Operation *operation, const Plan &plan) {
     bool is_flat = plan.depth_taps == 1 && plan.depth_stride == 1 && plan.padding[AXIS_DEPTH] == 0;
-    return has_window(operation->convolution.window, SIDE, 1) && plan.padding[AXIS_HEIGHT] == 1 &&
+    return plan.side == SIDE && plan.stride == 1 && plan.padding[AXIS_HEIGHT] == 1 &&
            plan.padding[AXIS_WIDTH] == 1 && plan.source_channels % CHANNELS == 0 &&
-           plan.result_channels % CHANNELS == 0 &&
-           plan.source_channels / CHANNELS * (uint64_t)(plan.result_channels / CHANNELS) <=
-               MOST_SLICES &&
            (operation->kind == OPERATION_CONVOLUTION_WEIGHT_GRADIENT ||
             (is_flat && plan.source_channels == CHANNELS));
 }
@@ -50,24 +47,32 @@ static bool describe(const Operation *operation, Plan *plan) {
         plan->padding[axis] = window.padding[axis];
     }
     plan->source_channels = (uint32_t)source.channels;
-    plan->result_channels = (uint32_t)result.channels;
+    plan->result_packs = (uint32_t)result.channels / WIDE;
+    plan->side = window.kernel[AXIS_WIDTH];
+    plan->stride = window.stride[AXIS_WIDTH];
     plan->depth_stride = window.stride[AXIS_DEPTH];
     plan->depth_taps = window.kernel[AXIS_DEPTH];
-    plan->is_stem = suits_stem(operation, *plan);
-    if (!plan->is_stem && !suits_3x3(operation, *plan)) {
+    plan->is_stem = plan->source_channels <= STEM_CHANNELS;
+    int64_t slices =
+        (int64_t)divide_up(source.channels, CHANNELS) * divide_up(result.channels, CHANNELS);
+    if (slices > MOST_SLICES || result.channels % WIDE != 0 || !has_square_window(window) ||
+        !(plan->is_stem ? suits_stem : suits_3x3)(operation, *plan)) {
         return false;
     }
     plan->positions = (uint32_t)(result.batch * shape_positions(&result));
     plan->depth = divisor_make(result.size[AXIS_DEPTH]);
     plan->height = (uint32_t)result.size[AXIS_HEIGHT];
     plan->width = (uint32_t)result.size[AXIS_WIDTH];
-    uint32_t gap = plan->is_stem ? STEM_SIDE / STEM_STRIDE : 1;
+    plan->slices = (uint32_t)slices;
+    plan->tap_distance = plan->is_stem ? STEM_PLACE_SIDE / plan->stride : 1;
+    uint32_t gap = plan->side / 2 * plan->tap_distance;
     plan->row_places = divisor_make(plan->width + gap);
     plan->plane_rows = divisor_make(plan->height + gap);
-    plan->places = (uint32_t)result.batch * plan->depth.value * plan->plane_rows.value *
-                   plan->row_places.value;
+    int64_t places =
+        result.batch * plan->depth.value * plan->plane_rows.value * plan->row_places.value;
+    plan->places = (uint32_t)places;
     plan->lead = plan->is_stem ? 0 : plan->row_places.value + 1;
-    return true;
+    return places <= MOST_PLACES;
 }
 
 /* A block's stretch is whole `units`. The ring also holds the chunks that are `ahead`. */
@@ -77,36 +82,38 @@ static void divide_line(const LaunchContext *context, uint32_t chunk, uint32_t u
     plan->block_places = divide_up(plan->places, most_blocks * unit) * unit;
     plan->block_chunks = divide_up(plan->block_places, chunk);
     plan->blocks = divide_up(plan->places, plan->block_places);
-    int64_t last_tap = plan->is_stem ? STEM_SIDE / STEM_STRIDE : SIDE - 1;
+    int64_t last_tap = plan->is_stem ? plan->side / 2 * plan->tap_distance : SIDE - 1;
     plan->reach = divide_up(last_tap * (plan->row_places.value + 1), chunk);
     plan->ring_places = (plan->reach + 1 + ahead) * chunk;
-    plan->lane_pitch = plan->ring_places + REPEATED_PLACES + 1;
+    plan->strip_pitch = plan->ring_places + REPEATED_PLACES + 1;
 }
 
-/* At the end, the same memory holds a table of the sums. */
-static size_t count_bytes(const Plan &plan, size_t lanes, size_t table_bytes) {
-    size_t packs =
-        plan.ring_start + lanes * plan.lane_pitch + (plan.is_stem ? STEM_MARGIN_PACKS : 0);
-    return std::max(packs * sizeof(uint4), table_bytes);
+/* Returns the bytes. At the end, the same memory holds a table of the sums. */
+static size_t lay_out(size_t ring_start, size_t strips, size_t table_bytes, Plan *plan) {
+    size_t ring_end = ring_start + strips * plan->strip_pitch;
+    plan->ring_start = (uint32_t)ring_start;
+    plan->ring_end = (uint32_t)ring_end;
+    return std::max((ring_end + MARGIN_PACKS) * sizeof(uint4), table_bytes);
 }
 
 static size_t plan_fused(const LaunchContext *context, Plan *plan) {
-    plan->slices = plan->result_channels / CHANNELS;
     divide_line(context, FUSED_CHUNK, FUSED_CHUNK, 1, plan);
-    plan->ring_start = plan->is_stem
-                           ? plan->depth_taps * STEM_SIDE * STEM_ROW_PACKS * STEM_FILTER_PITCH
-                           : FILTER_PACKS;
-    return count_bytes(*plan, plan->is_stem ? STEM_STRIDE * plan->depth_taps : PACKS,
-                       FUSED_TABLE_BYTES);
+    if (!plan->is_stem) {
+        return lay_out(FILTER_PACKS, PACKS, FUSED_TABLE_BYTES, plan);
+    }
+    return lay_out(plan->depth_taps * plan->side * stem_row_packs(plan->side) * STEM_FILTER_PITCH,
+                   STEM_PLACE_SIDE * plan->depth_taps, FUSED_TABLE_BYTES, plan);
 }
 
 static size_t plan_weight_gradient(const LaunchContext *context, Plan *plan) {
-    plan->slices = plan->result_channels / CHANNELS * divide_up(plan->source_channels, CHANNELS) *
-                   plan->depth_taps;
+    plan->slices *= plan->depth_taps;
     divide_line(context, WEIGHT_CHUNK, MATRIX_PLACES, WEIGHT_AHEAD, plan);
-    plan->ring_start = GRADIENT_PACKS;
-    return plan->is_stem ? count_bytes(*plan, STEM_STRIDE, STEM_TABLE_BYTES)
-                         : count_bytes(*plan, PACKS, 0);
+    if (!plan->is_stem) {
+        return lay_out(GRADIENT_PACKS, PACKS, 0, plan);
+    }
+    return lay_out(GRADIENT_PACKS, STEM_PLACE_SIDE,
+                   sizeof(float) * WEIGHT_WARPGROUPS * CHANNELS * stem_table_pitch(plan->side),
+                   plan);
 }
 
 static bool offers_bias(const Task *task) {
@@ -149,4 +156,4 @@ static cudaError_t launch(const LaunchContext *context, const Task *task, const 
 
 } // namespace line
 
-const KernelFamily FAMILY_LINE = {3, line::make_plan, line::launch};
+const KernelFamily FAMILY_LINE = {2, line::make_plan, line::launch};

@@ -21,9 +21,17 @@ template <typename Direction> struct ResultSide {
         return blockIdx.x * PACKS + 4 * pack + threadIdx.x % 4;
     }
 
+    DEVICE_INLINE bool has_pack(int pack) const {
+        return own_pack(pack) < job.plan.result_packs;
+    }
+
+    DEVICE_INLINE uint32_t find_index(int half, int pack) const {
+        return positions[half] * job.plan.result_packs + own_pack(pack);
+    }
+
     DEVICE_INLINE void open() {
 #pragma unroll
-        for (int pack = 0; pack < OWN; pack++) {
+        for (int pack = 0; pack < OWN && has_pack(pack); pack++) {
             sums[pack].begin(job.operands, own_pack(pack) * WIDE);
 #pragma unroll
             for (int i = 0; !Direction::TRANSPOSED && i < WIDE; i++) {
@@ -40,22 +48,15 @@ template <typename Direction> struct ResultSide {
             chunk * FUSED_CHUNK + threadIdx.x / WARP_THREADS * 16 + threadIdx.x % WARP_THREADS / 4;
 #pragma unroll
         for (int half = 0; half < OWN; half++) {
-            Place place(plan, offset + 8 * half, true);
+            Place place(plan, offset + 8 * half, chunk < plan.block_chunks);
             positions[half] = place.find_position(plan, place.plane);
 #pragma unroll
             for (int pack = 0; pack < OWN; pack++) {
                 items[half][pack] = {{}, {}, UINT8_MAX};
-                if (positions[half] != ABSENT) {
-                    load_item<Direction>(side, positions[half] * gridDim.x * PACKS + own_pack(pack),
-                                         items[half][pack]);
+                if (positions[half] != ABSENT && has_pack(pack)) {
+                    load_item<Direction>(side, find_index(half, pack), items[half][pack]);
                 }
             }
-        }
-        uint32_t ahead = threadIdx.x % 4 == 0   ? positions[0]
-                         : threadIdx.x % 4 == 1 ? positions[1]
-                                                : ABSENT;
-        if (plan.prefetched > 0 && ahead != ABSENT && ahead + plan.prefetched < plan.positions) {
-            prefetch_item(side, ((ahead + plan.prefetched) * gridDim.x + blockIdx.x) * PACKS);
         }
     }
 
@@ -83,7 +84,7 @@ template <typename Direction> struct ResultSide {
                 continue;
             }
 #pragma unroll
-            for (int pack = 0; pack < OWN; pack++) {
+            for (int pack = 0; pack < OWN && has_pack(pack); pack++) {
                 auto item = items[half][pack];
                 float values[WIDE];
 #pragma unroll
@@ -97,19 +98,18 @@ template <typename Direction> struct ResultSide {
                     }
                 }
                 item.values = P::narrow(values);
-                run_epilogue(item, pack)
-                    .store(job.output + (positions[half] * gridDim.x * PACKS + own_pack(pack)), 0);
+                run_epilogue(item, pack).store(job.output + find_index(half, pack), 0);
             }
         }
     }
 
     /* Adds the block's sums to the grid's. */
     DEVICE_INLINE void close() const {
-        constexpr uint32_t ROWS = BLOCK_THREADS / 4;
+        constexpr uint32_t ROWS = FUSED_ROLE_THREADS / 4;
         auto *table = reinterpret_cast<double *>(shared_packs());
-        __syncthreads();
+        threads_meet<2, FUSED_ROLE_THREADS>();
 #pragma unroll
-        for (int k = 0; k < OWN * WIDE; k++) {
+        for (int k = 0; k < OWN * WIDE && has_pack(k / WIDE); k++) {
             uint32_t first_channel = own_pack(k / WIDE) * WIDE;
             double2 own = sums[k / WIDE].total(job.operands, first_channel, k % WIDE);
             double *place =
@@ -117,16 +117,16 @@ template <typename Direction> struct ResultSide {
             place[0] = own.x;
             place[CHANNELS] = own.y;
         }
-        __syncthreads();
-        if (threadIdx.x < 2 * CHANNELS) {
+        threads_meet<2, FUSED_ROLE_THREADS>();
+        uint32_t channels = job.plan.result_packs * WIDE;
+        uint32_t channel = blockIdx.x * CHANNELS + threadIdx.x % CHANNELS;
+        if (threadIdx.x < 2 * CHANNELS && channel < channels) {
             double total = 0;
 #pragma unroll 16
             for (uint32_t row = 0; row < ROWS; row++) {
                 total += table[row * FUSED_TABLE_PITCH + threadIdx.x];
             }
-            atomicAdd(&job.sums[(threadIdx.x / CHANNELS * gridDim.x + blockIdx.x) * CHANNELS +
-                                threadIdx.x % CHANNELS],
-                      total);
+            atomicAdd(&job.sums[threadIdx.x / CHANNELS * channels + channel], total);
         }
     }
 };

@@ -45,62 +45,76 @@ DEVICE_INLINE void prefetch_item(const GemmSide &side, uint32_t index) {
     }
 }
 
-/* A thread stays with one pack of the channels. */
-template <typename Direction> struct WideSource {
-    static constexpr uint32_t TURN_PLACES = BLOCK_THREADS / PACKS;
-    static constexpr int TURNS = FUSED_CHUNK / TURN_PLACES;
-    using Coefficients = typename Direction::Coefficients;
+/* Among those of its role. */
+DEVICE_INLINE uint32_t role_thread() {
+    return threadIdx.x % FUSED_ROLE_THREADS;
+}
 
-    const Arguments<typename Direction::Operands> &job;
+/* A thread stays with one pack of the channels. A warp takes WARP_PLACES, four in a turn. */
+template <typename Direction> struct WideSource {
+    static constexpr uint32_t WARP_PLACES = FUSED_CHUNK * WARP_THREADS / FUSED_ROLE_THREADS;
+    static constexpr uint32_t TURN_PLACES = WARP_THREADS / PACKS;
+    static constexpr int TURNS = WARP_PLACES / TURN_PLACES;
+    using Coefficients = typename Direction::Coefficients;
+    using Job = Arguments<typename Direction::Operands>;
+
+    const Job &job;
     Coefficients coefficients[WIDE] = {};
     PackOperands<Direction::TYPE> items[TURNS] = {};
     uint32_t positions[TURNS] = {};
 
-    DEVICE_INLINE void load_filter() const {
+    static DEVICE_INLINE void load_filter(const Job &job) {
         Slice slice = {reinterpret_cast<const uint16_t *>(job.filter), SIDE * SIDE, CHANNELS,
-                       job.plan.result_channels, PACKS};
+                       job.plan.result_packs * WIDE, PACKS};
         slice.load<Direction::TRANSPOSED>([](uint32_t pack, uint32_t tap) {
             return shared_packs() + (tap * PACKS + pack) * CHANNELS;
         });
     }
 
-    /* The coefficients pass through the ring. A barrier follows. */
-    DEVICE_INLINE void open() {
-        auto *table = reinterpret_cast<Coefficients *>(job.plan.ring_lane(0));
-        if (!job.has_prologue) {
-            return;
-        }
-        if (threadIdx.x < CHANNELS) {
-            table[threadIdx.x] =
+    static DEVICE_INLINE Coefficients *find_table(const Job &job) {
+        static_assert(sizeof(Coefficients) <= sizeof(uint4));
+        return reinterpret_cast<Coefficients *>(shared_packs() + job.plan.ring_end);
+    }
+
+    /* A barrier lies between these two. */
+    static DEVICE_INLINE void prepare(const Job &job) {
+        if (job.has_prologue && threadIdx.x < CHANNELS) {
+            find_table(job)[threadIdx.x] =
                 Direction::coefficients(job.operands, threadIdx.x, blockIdx.x + blockIdx.y == 0);
         }
-        __syncthreads();
+    }
+
+    DEVICE_INLINE void open() {
 #pragma unroll
-        for (int i = 0; i < WIDE; i++) {
-            coefficients[i] = table[threadIdx.x % PACKS * WIDE + i];
+        for (int i = 0; job.has_prologue && i < WIDE; i++) {
+            coefficients[i] = find_table(job)[threadIdx.x % PACKS * WIDE + i];
         }
     }
 
-    DEVICE_INLINE uint32_t find_offset(uint32_t chunk, int turn) const {
-        return chunk * FUSED_CHUNK + turn * TURN_PLACES + threadIdx.x / PACKS - job.plan.lead;
+    /* In a chunk. */
+    static DEVICE_INLINE uint32_t own_place(int turn) {
+        return role_thread() / WARP_THREADS * WARP_PLACES + turn * TURN_PLACES +
+               threadIdx.x % WARP_THREADS / PACKS;
     }
 
+    /* Each lane finds the position of one place. */
     DEVICE_INLINE void load(uint32_t chunk) {
         const Plan &plan = job.plan;
-        uint32_t ahead = ABSENT;
+        uint32_t offset = role_thread() / WARP_THREADS * WARP_PLACES + threadIdx.x % WARP_PLACES;
+        Place place(plan, chunk * FUSED_CHUNK + offset - plan.lead,
+                    chunk < plan.block_chunks + plan.reach);
+        uint32_t found = place.find_position(plan, place.plane);
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
-            Place place(plan, find_offset(chunk, turn), chunk < plan.block_chunks + plan.reach);
-            positions[turn] = place.find_position(plan, place.plane);
+            positions[turn] = __shfl_sync(ALL_LANES, found, own_place(turn) % WARP_PLACES);
             items[turn] = {{}, {}, UINT8_MAX};
             if (positions[turn] != ABSENT) {
                 load_item<Direction>(job.source, positions[turn] * PACKS + threadIdx.x % PACKS,
                                      items[turn]);
             }
-            ahead = threadIdx.x % PACKS == turn ? positions[turn] : ahead;
         }
-        if (plan.prefetched > 0 && ahead != ABSENT && ahead + plan.prefetched < plan.positions) {
-            prefetch_item(job.source, (ahead + plan.prefetched) * PACKS);
+        if (plan.prefetched > 0 && found != ABSENT && found + plan.prefetched < plan.positions) {
+            prefetch_item(job.source, (found + plan.prefetched) * PACKS);
         }
     }
 
@@ -111,23 +125,22 @@ template <typename Direction> struct WideSource {
             auto pack = items[turn].values;
             if (job.has_prologue) {
                 bool exists = positions[turn] != ABSENT;
-                bool publishes =
-                    exists && blockIdx.x == 0 && find_offset(chunk, turn) < job.plan.block_places;
+                uint32_t offset = chunk * FUSED_CHUNK + own_place(turn) - job.plan.lead;
+                bool publishes = exists && blockIdx.x == 0 && offset < job.plan.block_places;
                 auto transformed =
                     Direction::transform(job.operands, coefficients, items[turn],
                                          positions[turn] * PACKS + threadIdx.x % PACKS, publishes);
                 pack = exists ? transformed : pack;
             }
-            job.plan.visit_ring(threadIdx.x % PACKS,
-                                start + turn * TURN_PLACES + threadIdx.x / PACKS,
+            job.plan.visit_ring(threadIdx.x % PACKS, start + own_place(turn),
                                 [&](uint4 *target) { pack.store(target, 0); });
         }
     }
 
     /* `start` is the first tap's place in the ring. */
-    DEVICE_INLINE void multiply(uint32_t start, float (&matrix)[CHANNELS / 2]) const {
-        const Plan &plan = job.plan;
-        SharedMatrix source(plan.ring_lane(0), plan.lane_pitch, 8);
+    static DEVICE_INLINE void multiply(const Plan &plan, uint32_t start,
+                                       float (&matrix)[CHANNELS / 2]) {
+        SharedMatrix source(plan.ring_strip(0), plan.strip_pitch, 8);
         SharedMatrix filter(shared_packs(), CHANNELS, 8);
         warpgroup_begin(matrix);
 #pragma unroll
@@ -136,7 +149,7 @@ template <typename Direction> struct WideSource {
 #pragma unroll
             for (int pack = 0; pack < PACKS; pack += 2) {
                 warpgroup_multiply<Direction::TYPE>(
-                    matrix, source.describe(place + pack * plan.lane_pitch),
+                    matrix, source.describe(place + pack * plan.strip_pitch),
                     filter.describe((tap * PACKS + pack) * CHANNELS));
             }
         }
@@ -144,37 +157,47 @@ template <typename Direction> struct WideSource {
     }
 };
 
-/* Each warpgroup fills one of the two lanes that a tap along the depth has. */
-template <typename Direction> struct StemSource {
-    const Arguments<typename Direction::Operands> &job;
+/* Each warpgroup fills one of the two strips that a tap along the depth has. */
+template <typename Direction, int STEM_SIDE> struct StemSource {
+    static constexpr int ROW_PACKS = stem_row_packs(STEM_SIDE);
+    using Job = Arguments<typename Direction::Operands>;
+
+    const Job &job;
     StemPack packs[MOST_DEPTH_TAPS] = {};
 
-    /* Threads follow the filter's memory, with a whole number of its rows at a time. */
-    DEVICE_INLINE void load_filter() const {
-        constexpr uint32_t TURN_ROWS = BLOCK_THREADS / STEM_ROW_PACKS;
-        static_assert(TURN_ROWS == CHANNELS,
-                      "a tap along the depth has a turn for each of its rows");
+    /* Threads follow the filter's memory, row by row. */
+    static DEVICE_INLINE void load_filter(const Job &job) {
+        constexpr uint32_t IN_FLIGHT = 4;
+        constexpr uint32_t TURN_ROWS = 2 * FUSED_ROLE_THREADS / ROW_PACKS;
         uint32_t channels = job.plan.source_channels;
-        uint32_t rows = job.plan.depth_taps * STEM_SIDE;
-        uint32_t pack = threadIdx.x % STEM_ROW_PACKS;
+        uint32_t rows = job.plan.depth_taps * STEM_SIDE; /* of each result channel */
+        uint32_t pack = threadIdx.x % ROW_PACKS;
 #pragma unroll 1
-        for (uint32_t first = threadIdx.x / STEM_ROW_PACKS; first < rows * CHANNELS;
-             first += STEM_SIDE * TURN_ROWS) {
-            StemPack loaded[STEM_SIDE];
+        for (uint32_t first = threadIdx.x / ROW_PACKS; first < rows * CHANNELS;
+             first += IN_FLIGHT * TURN_ROWS) {
+            StemPack loaded[IN_FLIGHT];
 #pragma unroll
-            for (uint32_t turn = 0; turn < STEM_SIDE; turn++) {
-                uint32_t tap = (first + turn * TURN_ROWS) * STEM_SIDE + 2 * pack;
-                loaded[turn].load(reinterpret_cast<const uint16_t *>(job.filter) + tap * channels,
-                                  channels, true, 2 * pack + 1 < STEM_SIDE);
+            for (uint32_t turn = 0; turn < IN_FLIGHT; turn++) {
+                uint32_t row = blockIdx.x * rows * CHANNELS + first + turn * TURN_ROWS;
+                bool exists = row < rows * job.plan.result_packs * WIDE;
+                loaded[turn].load(reinterpret_cast<const uint16_t *>(job.filter) +
+                                      (row * STEM_SIDE + 2 * pack) * channels,
+                                  channels, exists, exists && 2 * pack + 1 < STEM_SIDE);
             }
 #pragma unroll
-            for (uint32_t turn = 0; turn < STEM_SIDE; turn++) {
+            for (uint32_t turn = 0; turn < IN_FLIGHT; turn++) {
                 uint32_t result = (first + turn * TURN_ROWS) / rows;
                 uint32_t row = first + turn * TURN_ROWS - result * rows;
-                shared_packs()[(row * STEM_ROW_PACKS + pack) * STEM_FILTER_PITCH +
-                               Slice::find_column(result)] = loaded[turn].join();
+                if (result < CHANNELS) {
+                    shared_packs()[(row * ROW_PACKS + pack) * STEM_FILTER_PITCH +
+                                   Slice::find_column(result)] = loaded[turn].join();
+                }
             }
         }
+    }
+
+    /* It takes no prologue. */
+    static DEVICE_INLINE void prepare(const Job &) {
     }
 
     DEVICE_INLINE void open() {
@@ -187,7 +210,7 @@ template <typename Direction> struct StemSource {
 #pragma unroll
         for (uint32_t tap = 0; tap < MOST_DEPTH_TAPS && tap < plan.depth_taps; tap++) {
             packs[tap].load(plan, reinterpret_cast<const uint16_t *>(job.source.values), place,
-                            threadIdx.x / FUSED_CHUNK, tap);
+                            role_thread() / FUSED_CHUNK, tap);
         }
     }
 
@@ -195,15 +218,15 @@ template <typename Direction> struct StemSource {
 #pragma unroll
         for (uint32_t tap = 0; tap < MOST_DEPTH_TAPS && tap < job.plan.depth_taps; tap++) {
             uint4 pack = packs[tap].join();
-            job.plan.visit_ring(STEM_STRIDE * tap + threadIdx.x / FUSED_CHUNK,
+            job.plan.visit_ring(STEM_PLACE_SIDE * tap + role_thread() / FUSED_CHUNK,
                                 start + threadIdx.x % FUSED_CHUNK,
                                 [&](uint4 *target) { *target = pack; });
         }
     }
 
-    DEVICE_INLINE void multiply(uint32_t start, float (&matrix)[CHANNELS / 2]) const {
-        const Plan &plan = job.plan;
-        SharedMatrix source(plan.ring_lane(0), 1, 8);
+    static DEVICE_INLINE void multiply(const Plan &plan, uint32_t start,
+                                       float (&matrix)[CHANNELS / 2]) {
+        SharedMatrix source(plan.ring_strip(0), plan.tap_distance, 8);
         SharedMatrix filter(shared_packs(), STEM_FILTER_PITCH, 8);
         uint32_t tap = 0;
 #pragma unroll 1
@@ -211,13 +234,13 @@ template <typename Direction> struct StemSource {
             warpgroup_begin(matrix);
 #pragma unroll
             for (int row = 0; row < STEM_SIDE; row++) {
-                uint32_t place = plan.wrap(start + row / STEM_STRIDE * plan.row_places.value) +
-                                 (STEM_STRIDE * tap + row % STEM_STRIDE) * plan.lane_pitch;
+                uint32_t place =
+                    plan.find_stem_row(start, row) + STEM_PLACE_SIDE * tap * plan.strip_pitch;
 #pragma unroll
-                for (int pack = 0; pack < STEM_ROW_PACKS; pack += 2) {
+                for (int pack = 0; pack < ROW_PACKS; pack += 2) {
                     warpgroup_multiply<Direction::TYPE>(
-                        matrix, source.describe(place + pack),
-                        filter.describe(((tap * STEM_SIDE + row) * STEM_ROW_PACKS + pack) *
+                        matrix, source.describe(place + pack * plan.tap_distance),
+                        filter.describe(((tap * STEM_SIDE + row) * ROW_PACKS + pack) *
                                         STEM_FILTER_PITCH));
                 }
             }
@@ -225,6 +248,9 @@ template <typename Direction> struct StemSource {
         } while (++tap < plan.depth_taps);
     }
 };
+
+template <typename Direction> using Stem3x3Source = StemSource<Direction, 3>;
+template <typename Direction> using Stem7x7Source = StemSource<Direction, 7>;
 
 } // namespace line
 

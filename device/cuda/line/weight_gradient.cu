@@ -9,8 +9,7 @@ namespace line {
 namespace {
 
 constexpr int THREADS = WEIGHT_WARPGROUPS * WARPGROUP_THREADS;
-constexpr uint32_t TURN_PLACES = THREADS / PACKS;
-constexpr int TURNS = WEIGHT_CHUNK / TURN_PLACES;
+constexpr uint32_t WARP_PLACES = WEIGHT_CHUNK * WARP_THREADS / THREADS;
 constexpr int STEP_PLACES = 16;
 
 struct Arguments {
@@ -26,7 +25,7 @@ struct FilterPart {
     uint32_t first_result;
 
     DEVICE_INLINE explicit FilterPart(const Plan &plan) {
-        uint32_t results = plan.result_channels / CHANNELS;
+        uint32_t results = (plan.result_packs + PACKS - 1) / PACKS;
         depth_tap = blockIdx.x % plan.depth_taps;
         first_result = blockIdx.x / plan.depth_taps % results * CHANNELS;
         first_source = blockIdx.x / plan.depth_taps / results * CHANNELS;
@@ -43,6 +42,27 @@ DEVICE_INLINE uint32_t find_own_column(int i) {
     return i / 4 * WIDE + threadIdx.x % 4 * 2;
 }
 
+/* The place of a chunk whose position this lane finds. */
+DEVICE_INLINE uint32_t find_lane_place() {
+    return threadIdx.x / WARP_THREADS * WARP_PLACES + threadIdx.x % WARP_PLACES;
+}
+
+/* Shares out the packs at the positions that the warp's lanes have `found`, in a tensor with
+ * `pitch` packs at each. Calls `copy(place, pack, is_present)`. */
+template <typename Copy>
+DEVICE_INLINE void visit_packs(const uint4 *tensor, uint32_t pitch, uint32_t first_channel,
+                               uint32_t found, Copy copy) {
+    uint32_t pack = first_channel / WIDE + threadIdx.x % PACKS;
+#pragma unroll
+    for (uint32_t first = 0; first < WARP_PLACES; first += WARP_THREADS / PACKS) {
+        uint32_t lane = first + threadIdx.x % WARP_THREADS / PACKS;
+        uint32_t position = __shfl_sync(ALL_LANES, found, lane);
+        bool is_present = position != ABSENT && pack < pitch;
+        copy(threadIdx.x / WARP_THREADS * WARP_PLACES + lane,
+             tensor + (is_present ? position * pitch + pack : 0), is_present);
+    }
+}
+
 /* Each warpgroup has one row of the filter, through all places. */
 struct WideInput {
     static constexpr int TAPS = SIDE;
@@ -52,24 +72,20 @@ struct WideInput {
     DEVICE_INLINE void fetch(const Arguments &job, const FilterPart &part, uint32_t chunk,
                              uint32_t start) {
         const Plan &plan = job.plan;
-        const uint4 *own = job.source + (part.first_source / WIDE + threadIdx.x % PACKS);
-#pragma unroll 2
-        for (int turn = 0; turn < TURNS; turn++) {
-            uint32_t offset = turn * TURN_PLACES + threadIdx.x / PACKS;
-            Place place(plan, chunk * WEIGHT_CHUNK + offset - plan.lead,
-                        chunk * WEIGHT_CHUNK + offset < plan.block_places + 2 * plan.lead);
-            uint32_t plane = place.find_source_plane(plan, part.depth_tap);
-            uint32_t position = plane != ABSENT ? place.find_position(plan, plane) : ABSENT;
-            const uint4 *pack =
-                own + (position != ABSENT ? position * (plan.source_channels / WIDE) : 0);
-            plan.visit_ring(threadIdx.x % PACKS, start + offset, [&](uint4 *target) {
-                async_copy_pack(target, pack, position != ABSENT);
-            });
-        }
+        uint32_t offset = chunk * WEIGHT_CHUNK + find_lane_place();
+        Place place(plan, offset - plan.lead, offset < plan.block_places + 2 * plan.lead);
+        uint32_t plane = place.find_source_plane(plan, part.depth_tap);
+        visit_packs(job.source, plan.source_channels / WIDE, part.first_source,
+                    plane != ABSENT ? place.find_position(plan, plane) : ABSENT,
+                    [&](uint32_t own, const uint4 *pack, bool is_present) {
+                        plan.visit_ring(threadIdx.x % PACKS, start + own, [&](uint4 *target) {
+                            async_copy_pack(target, pack, is_present);
+                        });
+                    });
     }
 
     static DEVICE_INLINE uint32_t column_pitch(const Plan &plan) {
-        return plan.lane_pitch;
+        return plan.strip_pitch;
     }
 
     static DEVICE_INLINE uint32_t find_tap(const Plan &plan, uint32_t start, uint32_t warpgroup,
@@ -84,8 +100,11 @@ struct WideInput {
 #pragma unroll
         for (int k = 0; k < TAPS * COLUMNS / 2; k += 2) {
             int i = k % (COLUMNS / 2);
-            uint32_t plane =
-                (part.first_result + find_own_result(i)) * plan.depth_taps + part.depth_tap;
+            uint32_t result = part.first_result + find_own_result(i);
+            if (result >= plan.result_packs * WIDE) {
+                continue;
+            }
+            uint32_t plane = result * plan.depth_taps + part.depth_tap;
             uint32_t tap =
                 (plane * SIDE + threadIdx.x / WARPGROUP_THREADS) * SIDE + k / (COLUMNS / 2);
             const float *pair = &sums[k / (COLUMNS / 2)][i];
@@ -96,9 +115,10 @@ struct WideInput {
 };
 
 /* Each warpgroup has all rows of the filter, and a third of the places. */
-struct StemInput {
+template <int STEM_SIDE> struct StemInput {
     static constexpr int TAPS = STEM_SIDE;
-    static constexpr int COLUMNS = STEM_ROW_PACKS * WIDE;
+    static constexpr int COLUMNS = stem_row_packs(STEM_SIDE) * WIDE;
+    static constexpr int TABLE_PITCH = stem_table_pitch(STEM_SIDE);
     static constexpr bool SHARES_OUT_PLACES = true;
 
     StemPack pack = {};
@@ -120,24 +140,23 @@ struct StemInput {
         pack_start = start;
     }
 
-    static DEVICE_INLINE uint32_t column_pitch(const Plan &) {
-        return 1;
+    static DEVICE_INLINE uint32_t column_pitch(const Plan &plan) {
+        return plan.tap_distance;
     }
 
     static DEVICE_INLINE uint32_t find_tap(const Plan &plan, uint32_t start, uint32_t, int row) {
-        return plan.wrap(start + row / STEM_STRIDE * plan.row_places.value) +
-               row % STEM_STRIDE * plan.lane_pitch;
+        return plan.find_stem_row(start, row);
     }
 
     static DEVICE_INLINE void store(const Arguments &job, const FilterPart &part,
                                     const float (&sums)[TAPS][COLUMNS / 2]) {
-        constexpr uint32_t WARPGROUP_SUMS = CHANNELS * STEM_TABLE_PITCH;
+        constexpr uint32_t WARPGROUP_SUMS = CHANNELS * TABLE_PITCH;
         auto *table = reinterpret_cast<float *>(shared_packs());
         __syncthreads();
 #pragma unroll
         for (int k = 0; k < TAPS * COLUMNS / 2; k += 2) {
             float *own = table + threadIdx.x / WARPGROUP_THREADS * WARPGROUP_SUMS +
-                         find_own_result(k) * STEM_TABLE_PITCH + find_own_column(k);
+                         find_own_result(k) * TABLE_PITCH + find_own_column(k);
             const float *pair = &sums[k / (COLUMNS / 2)][k % (COLUMNS / 2)];
             *reinterpret_cast<float2 *>(own) = {pair[0], pair[1]};
         }
@@ -147,35 +166,35 @@ struct StemInput {
         if (tap >= STEM_SIDE || channel >= job.plan.source_channels) {
             return;
         }
-        for (uint32_t item = threadIdx.x / COLUMNS; item < CHANNELS * TAPS;
+        uint32_t results = min(job.plan.result_packs * WIDE - part.first_result, CHANNELS);
+        for (uint32_t item = threadIdx.x / COLUMNS; item < results * TAPS;
              item += THREADS / COLUMNS) {
-            const float *own = table + item / TAPS * STEM_TABLE_PITCH + item % TAPS * COLUMNS +
-                               threadIdx.x % COLUMNS;
+            const float *own =
+                table + item / TAPS * TABLE_PITCH + item % TAPS * COLUMNS + threadIdx.x % COLUMNS;
             uint32_t row =
-                (item / TAPS * job.plan.depth_taps + part.depth_tap) * TAPS + item % TAPS;
+                ((part.first_result + item / TAPS) * job.plan.depth_taps + part.depth_tap) * TAPS +
+                item % TAPS;
             job.sums.row(blockIdx.y)[(row * STEM_SIDE + tap) * job.plan.source_channels + channel] =
                 own[0] + own[WARPGROUP_SUMS] + own[2 * WARPGROUP_SUMS];
         }
     }
 };
 
-DEVICE_INLINE uint4 *find_gradient_lane(uint32_t chunk, uint32_t pack) {
-    return shared_packs() + (chunk % (WEIGHT_AHEAD + 1) * PACKS + pack) * GRADIENT_PITCH;
+/* A place's packs are permuted, so that one pack of eight places covers all the banks. */
+DEVICE_INLINE uint4 *find_gradient(uint32_t chunk, uint32_t place, uint32_t pack) {
+    return shared_packs() +
+           ((chunk % (WEIGHT_AHEAD + 1) * WEIGHT_CHUNK + place) * PACKS + (pack ^ place % PACKS));
 }
 
 DEVICE_INLINE void fetch_gradient(const Arguments &job, const FilterPart &part, uint32_t chunk) {
     const Plan &plan = job.plan;
-    const uint4 *own = job.gradient + (part.first_result / WIDE + threadIdx.x % PACKS);
-#pragma unroll 2
-    for (int turn = 0; turn < TURNS; turn++) {
-        uint32_t offset = turn * TURN_PLACES + threadIdx.x / PACKS;
-        Place place(plan, chunk * WEIGHT_CHUNK + offset,
-                    chunk * WEIGHT_CHUNK + offset < plan.block_places);
-        uint32_t position = place.find_position(plan, place.plane);
-        async_copy_pack(find_gradient_lane(chunk, threadIdx.x % PACKS) + offset,
-                        own + (position != ABSENT ? position * (plan.result_channels / WIDE) : 0),
-                        position != ABSENT);
-    }
+    uint32_t offset = chunk * WEIGHT_CHUNK + find_lane_place();
+    Place place(plan, offset, offset < plan.block_places);
+    visit_packs(
+        job.gradient, plan.result_packs, part.first_result, place.find_position(plan, place.plane),
+        [&](uint32_t own, const uint4 *pack, bool is_present) {
+            async_copy_pack(find_gradient(chunk, own, threadIdx.x % PACKS), pack, is_present);
+        });
 }
 
 /* The 64 places from `offset` in a chunk, whose first tap lies at `start` in the ring. */
@@ -185,14 +204,13 @@ DEVICE_INLINE void multiply(const Plan &plan, uint32_t chunk, uint32_t offset, u
     constexpr int STEPS = MATRIX_PLACES / STEP_PLACES;
     uint32_t lane = threadIdx.x % WARP_THREADS;
     const uint4 *own =
-        find_gradient_lane(chunk,
-                           threadIdx.x % WARPGROUP_THREADS / WARP_THREADS * 2 + lane / 8 % 2) +
-        (offset + lane / 16 * 8 + lane % 8);
-    SharedMatrix source(plan.ring_lane(0), 8, Input::column_pitch(plan));
+        find_gradient(chunk, offset + lane / 16 * 8 + lane % 8,
+                      threadIdx.x % WARPGROUP_THREADS / WARP_THREADS * 2 + lane / 8 % 2);
+    SharedMatrix source(plan.ring_strip(0), 8, Input::column_pitch(plan));
     uint32_t gradients[STEPS][4] = {};
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
-        matrices_load<true>(gradients[step], own + step * STEP_PLACES);
+        matrices_load<true>(gradients[step], own + step * STEP_PLACES * PACKS);
     }
 #pragma unroll
     for (int tap = 1; tap < Input::TAPS; tap++) {
@@ -267,8 +285,9 @@ __global__ void HOPPER_BOUNDS(THREADS, 1)
 }
 
 template <NumberType TYPE> auto choose_kernel(const Plan &plan) {
-    return plan.is_stem ? line_weight_gradient<TYPE, StemInput>
-                        : line_weight_gradient<TYPE, WideInput>;
+    return !plan.is_stem    ? line_weight_gradient<TYPE, WideInput>
+           : plan.side == 3 ? line_weight_gradient<TYPE, StemInput<3>>
+                            : line_weight_gradient<TYPE, StemInput<7>>;
 }
 
 } // namespace
