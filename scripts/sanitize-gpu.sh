@@ -44,7 +44,8 @@ check_provider conv1x1-forward conv1x1 forward conv1x1 "rows 147" fp16 default
 check_provider conv1x1-backward conv1x1 gradient conv1x1 "rows 147" fp16 default
 check_provider conv1x1-hopper conv1x1:6 conv1x1 "rows 147" fp16 default
 check_provider conv1x1-both conv1x1:12 conv1x1 with_weights fp16 default --quick
-check_provider line line:0 "on a line" fp16 default --quick
+check_provider line line:1 "on a line" fp16 default --quick
+# The stem of 3x1x1 has too many samples for these tools.
 check_provider line-stem line:0 stem7x7 fp16 --not 3x1x1
 check_provider conv3d conv3d:0 conv3d fp16 default --quick
 check_provider depthwise depthwise:0 strips fp16 default --quick

@@ -29,20 +29,20 @@ struct Variant {
     bool weight_gradient = false;
 };
 
-constexpr Variant VARIANTS[] = {{true, true, 4, MAINLOOP_RESIDENT},
-                                {true, true, 3, MAINLOOP_RESIDENT},
-                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
-                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
-                                {true, false, 4, MAINLOOP_RESIDENT},
-                                {true, true, 4, MAINLOOP_STREAMED},
-                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0, true},
-                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0},
-                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 2},
-                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 3},
-                                {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
-                                {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
-                                {true, true, 3, MAINLOOP_RESIDENT, 0, 0, false, true},
-                                {true, true, 4, MAINLOOP_RESIDENT, 0, 0, false, true}};
+constexpr Variant VARIANTS[] = {
+    {true, true, 4, MAINLOOP_RESIDENT},
+    {true, true, 3, MAINLOOP_RESIDENT},
+    {true, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
+    {false, true, CONV1X1_MAX_STAGES, MAINLOOP_RESIDENT},
+    {true, false, 4, MAINLOOP_RESIDENT},
+    {true, true, 4, MAINLOOP_STREAMED},
+    {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0, true},
+    {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 0},
+    {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 2},
+    {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 256, 3},
+    {true, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
+    {false, true, CONV1X1_MAX_STAGES, MAINLOOP_HOPPER, 128, 3},
+    {true, true, 3, MAINLOOP_RESIDENT, 0, 0, false, /* weight_gradient */ true}};
 
 bool is_forward(const Operation *operation) {
     return operation->kind == OPERATION_CONVOLUTION_FORWARD;

@@ -11,7 +11,7 @@ constexpr int PACK_BYTES = sizeof(uint4);
 constexpr uint32_t MOST_CHANNELS = 128; /* with more, the library's kernels are as fast */
 constexpr int LEAST_FLAT_COLUMNS = 24;  /* with fewer, most of a tile is idle */
 constexpr int RUN_OVERHEAD_PLANES = 3;  /* its halo, and filling the ring */
-constexpr uint32_t BUSY_WORKERS = 3;
+constexpr uint32_t BUSY_WORKERS = 3;    /* fewer leave the tensor cores idle at times */
 
 struct Variant {
     bool prologue;
@@ -66,7 +66,7 @@ bool suits(const LaunchContext *context, const Operation *operation) {
 }
 
 /* Cuts the planes into as many ranges as let the busiest block end soonest. Its workers share the
- * tensor cores, but fewer than BUSY_WORKERS leave them idle at times. */
+ * tensor cores. */
 void divide_runs(uint32_t most_blocks, uint32_t block_workers, Conv3dPlan *plan) {
     plan->column_tiles = divisor_make(divide_up(plan->columns, plan->tile_columns));
     plan->row_tiles = divisor_make(divide_up(plan->rows, plan->tile_rows));

@@ -167,7 +167,7 @@ template <NumberType NUMBER> struct GradientDirection {
     struct Sums {
         float means[WIDE];
         float sums[WIDE];
-        float gemms[WIDE]; /* not yet divided by the deviation */
+        float products[WIDE]; /* not yet divided by the deviation */
 
         DEVICE_INLINE void begin(const Operands &operands, uint32_t first_channel) {
             *this = {};
@@ -184,13 +184,13 @@ template <NumberType NUMBER> struct GradientDirection {
             for (int i = 0; i < WIDE; i++) {
                 float gradient = item.masked(i);
                 sums[i] += gradient;
-                gemms[i] = fmaf(gradient, item.companion[i] - means[i], gemms[i]);
+                products[i] = fmaf(gradient, item.companion[i] - means[i], products[i]);
             }
         }
 
         DEVICE_INLINE double2 total(const Operands &operands, uint32_t first_channel, int i) const {
             return {sums[i],
-                    (double)gemms[i] * operands.result_inverse_deviations[first_channel + i]};
+                    (double)products[i] * operands.result_inverse_deviations[first_channel + i]};
         }
     };
 };

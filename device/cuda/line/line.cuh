@@ -16,7 +16,7 @@
 
 namespace line {
 
-constexpr int SIDE = 3;
+constexpr int SIDE = 3;      /* of any filter but a stem's */
 constexpr int CHANNELS = 64; /* of a block's slices */
 constexpr int PACKS = CHANNELS / WIDE;
 constexpr int FILTER_PACKS = SIDE * SIDE * PACKS * CHANNELS;
@@ -57,11 +57,12 @@ struct Plan {
     bool is_stem;
     uint32_t side;
     uint32_t stride;
-    uint32_t tap_distance; /* in places; in a stem, to the next but one */
+    uint32_t tap_distance; /* in places: between taps, or in a stem between pairs of them */
     Divisor row_places;
     Divisor plane_rows; /* with the padding */
     uint32_t places;
     uint32_t lead; /* how far the first tap lies before its result */
+    uint32_t lag;  /* and the last after it */
 
     /* The result's sizes, and the source's. */
     uint32_t positions;
@@ -85,7 +86,7 @@ struct Plan {
     uint32_t strip_pitch;
     uint32_t ring_end;
     uint32_t shared_bytes;
-    uint32_t prefetched;
+    uint32_t prefetch_distance; /* in positions; 0: none */
 
     /* Of a place in the ring that is less than one round past its end. */
     DEVICE_INLINE uint32_t wrap(uint32_t place) const {

@@ -10,6 +10,7 @@ namespace line {
 /* Of the channels. Each fetches its source again, so with more the libraries are as fast. */
 constexpr uint32_t MOST_SLICES = 4;
 constexpr int64_t MOST_PLACES = 1 << 30; /* so that the chunks past them can be counted too */
+constexpr uint32_t PREFETCH_DISTANCES[] = {0, FUSED_CHUNK}; /* one for each variant */
 /* After the ring, for the prologue's coefficients. compute-sanitizer needs it too, because it
  * checks a stem's overlapping matrices as if they lay side by side. */
 constexpr uint32_t MARGIN_PACKS = 2 * MATRIX_PLACES;
@@ -71,7 +72,8 @@ static bool describe(const Operation *operation, Plan *plan) {
     int64_t places =
         result.batch * plan->depth.value * plan->plane_rows.value * plan->row_places.value;
     plan->places = (uint32_t)places;
-    plan->lead = plan->is_stem ? 0 : plan->row_places.value + 1;
+    plan->lag = gap * (plan->row_places.value + 1);
+    plan->lead = plan->is_stem ? 0 : plan->lag;
     return places <= MOST_PLACES;
 }
 
@@ -82,36 +84,36 @@ static void divide_line(const LaunchContext *context, uint32_t chunk, uint32_t u
     plan->block_places = divide_up(plan->places, most_blocks * unit) * unit;
     plan->block_chunks = divide_up(plan->block_places, chunk);
     plan->blocks = divide_up(plan->places, plan->block_places);
-    int64_t last_tap = plan->is_stem ? plan->side / 2 * plan->tap_distance : SIDE - 1;
-    plan->reach = divide_up(last_tap * (plan->row_places.value + 1), chunk);
+    plan->reach = divide_up(plan->lead + plan->lag, chunk);
     plan->ring_places = (plan->reach + 1 + ahead) * chunk;
     plan->strip_pitch = plan->ring_places + REPEATED_PLACES + 1;
 }
 
 /* Returns the bytes. At the end, the same memory holds a table of the sums. */
-static size_t lay_out(size_t ring_start, size_t strips, size_t table_bytes, Plan *plan) {
+static size_t lay_out(size_t ring_start, size_t strips, size_t margin, size_t table_bytes,
+                      Plan *plan) {
     size_t ring_end = ring_start + strips * plan->strip_pitch;
     plan->ring_start = (uint32_t)ring_start;
     plan->ring_end = (uint32_t)ring_end;
-    return std::max((ring_end + MARGIN_PACKS) * sizeof(uint4), table_bytes);
+    return std::max((ring_end + margin) * sizeof(uint4), table_bytes);
 }
 
 static size_t plan_fused(const LaunchContext *context, Plan *plan) {
     divide_line(context, FUSED_CHUNK, FUSED_CHUNK, 1, plan);
     if (!plan->is_stem) {
-        return lay_out(FILTER_PACKS, PACKS, FUSED_TABLE_BYTES, plan);
+        return lay_out(FILTER_PACKS, PACKS, MARGIN_PACKS, FUSED_TABLE_BYTES, plan);
     }
     return lay_out(plan->depth_taps * plan->side * stem_row_packs(plan->side) * STEM_FILTER_PITCH,
-                   STEM_PLACE_SIDE * plan->depth_taps, FUSED_TABLE_BYTES, plan);
+                   STEM_PLACE_SIDE * plan->depth_taps, MARGIN_PACKS, FUSED_TABLE_BYTES, plan);
 }
 
 static size_t plan_weight_gradient(const LaunchContext *context, Plan *plan) {
     plan->slices *= plan->depth_taps;
     divide_line(context, WEIGHT_CHUNK, MATRIX_PLACES, WEIGHT_AHEAD, plan);
     if (!plan->is_stem) {
-        return lay_out(GRADIENT_PACKS, PACKS, 0, plan);
+        return lay_out(GRADIENT_PACKS, PACKS, 0, 0, plan);
     }
-    return lay_out(GRADIENT_PACKS, STEM_PLACE_SIDE,
+    return lay_out(GRADIENT_PACKS, STEM_PLACE_SIDE, MARGIN_PACKS,
                    sizeof(float) * WEIGHT_WARPGROUPS * CHANNELS * stem_table_pitch(plan->side),
                    plan);
 }
@@ -138,7 +140,7 @@ static bool make_plan(const LaunchContext *context, const Task *task, int varian
         family_plan->workspace_bytes = filter_sums_workspace_bytes(operation, plan->blocks);
     } else {
         bytes = plan_fused(context, plan);
-        plan->prefetched = plan->is_stem ? 0 : variant * 128;
+        plan->prefetch_distance = plan->is_stem ? 0 : PREFETCH_DISTANCES[variant];
         info->took_prologue = !plan->is_stem && offers_norm_prologue(task, false, true);
         info->took_epilogue = offers_norm_epilogue(context, task) || offers_bias(task);
     }
@@ -156,4 +158,5 @@ static cudaError_t launch(const LaunchContext *context, const Task *task, const 
 
 } // namespace line
 
-const KernelFamily FAMILY_LINE = {2, line::make_plan, line::launch};
+const KernelFamily FAMILY_LINE = {std::size(line::PREFETCH_DISTANCES), line::make_plan,
+                                  line::launch};

@@ -76,7 +76,7 @@ template <typename Direction> struct WideSource {
         return reinterpret_cast<Coefficients *>(shared_packs() + job.plan.ring_end);
     }
 
-    /* A barrier lies between these two. */
+    /* A barrier lies between this and open(). */
     static DEVICE_INLINE void prepare(const Job &job) {
         if (job.has_prologue && threadIdx.x < CHANNELS) {
             find_table(job)[threadIdx.x] =
@@ -113,8 +113,9 @@ template <typename Direction> struct WideSource {
                                      items[turn]);
             }
         }
-        if (plan.prefetched > 0 && found != ABSENT && found + plan.prefetched < plan.positions) {
-            prefetch_item(job.source, (found + plan.prefetched) * PACKS);
+        if (plan.prefetch_distance > 0 && found != ABSENT &&
+            found + plan.prefetch_distance < plan.positions) {
+            prefetch_item(job.source, (found + plan.prefetch_distance) * PACKS);
         }
     }
 
@@ -196,7 +197,7 @@ template <typename Direction, int STEM_SIDE> struct StemSource {
         }
     }
 
-    /* It takes no prologue. */
+    /* A stem takes no prologue. */
     static DEVICE_INLINE void prepare(const Job &) {
     }
 

@@ -32,7 +32,7 @@ struct FilterPart {
     }
 };
 
-/* Those of sum `i` in a thread. */
+/* The result channel and the column of a thread's sum `i`. */
 DEVICE_INLINE uint32_t find_own_result(int i) {
     return threadIdx.x % WARPGROUP_THREADS / WARP_THREADS * 16 + threadIdx.x % WARP_THREADS / 4 +
            i / 2 % 2 * 8;
@@ -73,7 +73,7 @@ struct WideInput {
                              uint32_t start) {
         const Plan &plan = job.plan;
         uint32_t offset = chunk * WEIGHT_CHUNK + find_lane_place();
-        Place place(plan, offset - plan.lead, offset < plan.block_places + 2 * plan.lead);
+        Place place(plan, offset - plan.lead, offset < plan.block_places + plan.lead + plan.lag);
         uint32_t plane = place.find_source_plane(plan, part.depth_tap);
         visit_packs(job.source, plan.source_channels / WIDE, part.first_source,
                     plane != ABSENT ? place.find_position(plan, plane) : ABSENT,

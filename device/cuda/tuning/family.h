@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { FAMILY_MAX_VARIANTS = 14 };
+enum { FAMILY_MAX_VARIANTS = 13 };
 
 typedef struct FamilyPlan {
     KernelInfo info; /* `engine` has only what tells the variants apart */

@@ -68,7 +68,7 @@ static void describe_apply(Case *test, Operation *operation, unsigned with) {
     if (with & WITH_SECOND_INPUT) {
         operands[OPERAND_SECOND_INPUT] = case_activation(test, shape);
     }
-    if (with & WITH_NORM) {
+    if (with & WITH_COEFFICIENTS) {
         operands[OPERAND_COEFFICIENTS] =
             case_vector(test, NUMBER_FP32, FORWARD_COEFFICIENTS * channels, -1, 2);
     }
@@ -233,8 +233,8 @@ void cases_run_batchnorm(Suite *suite) {
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_APPLY, apply, COUNT_OF(apply));
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_GRADIENT_SUMS, sums, COUNT_OF(sums));
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_BACKWARD, backward, COUNT_OF(backward));
-    static const unsigned paired[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT | WITH_NORM,
-                                      WITH_EVALUATION | WITH_SECOND_INPUT | WITH_NORM};
+    static const unsigned paired[] = {WITH_RELU | WITH_MASK | WITH_SECOND_INPUT | WITH_COEFFICIENTS,
+                                      WITH_EVALUATION | WITH_SECOND_INPUT | WITH_COEFFICIENTS};
     cases_run_on_shapes(suite, build, OPERATION_BATCHNORM_APPLY, paired, COUNT_OF(paired));
     run_folded(suite, OPERATION_BATCHNORM_STATISTICS, WITH_EXTREMES);
     run_folded(suite, OPERATION_BATCHNORM_APPLY, paired[0]);

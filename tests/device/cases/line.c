@@ -12,14 +12,16 @@ static const struct {
     unsigned cover;
 } layers[] = {{{3, 64, {1, 13, 19}}, 64, 1, 1, COVER_BF16 | COVER_SETTINGS | COVER_TUNED},
               {{1, 64, {2, 3, 141}}, 104, 1, 1, 0},
+              {{1, 104, {2, 3, 141}}, 64, 1, 1, 0},
               {{2, 128, {1, 9, 5}}, 64, 1, 1, 0},
               {{5, 64, {1, 1, 1}}, 64, 1, 1, 0},
               {{1, 64, {1, 4, 283}}, 64, 1, 1, COVER_SLOW},
               {{2, 64, {5, 7, 9}}, 64, 3, 1, COVER_BF16},
               {{1, 128, {7, 5, 6}}, 128, 3, 2, COVER_SLOW},
-              {{9000, 64, {1, 1, 5}}, 64, 1, 1, COVER_SLOW}};
+              {{5, 64, {1, 111, 113}}, 64, 1, 1, COVER_SLOW},
+              {{20000, 64, {1, 1, 1}}, 64, 1, 1, 0}};
 
-enum { MAIN_LAYERS = 2, MAIN_CHAINS = 3 /* meet every layer */ };
+enum { MAIN_LAYERS = 3, MAIN_CHAINS = 3 /* meet every layer */ };
 
 static const Chain chains[] = {
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_MASK | WITH_SECOND_INPUT},
@@ -27,6 +29,7 @@ static const Chain chains[] = {
      BOTH_ENDS | WITH_MASK | WITH_SECOND_OUTPUT | WITH_ACCUMULATE | WITH_IN_PLACE},
     {OPERATION_CONVOLUTION_WEIGHT_GRADIENT, 0},
     {OPERATION_CONVOLUTION_FORWARD, 0},
+    {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_RELU | WITH_SECOND_INPUT | WITH_COEFFICIENTS},
     {OPERATION_CONVOLUTION_FORWARD, BOTH_ENDS | WITH_ACCUMULATE | WITH_MIXED_TYPES},
     {OPERATION_CONVOLUTION_FORWARD, WITH_PROLOGUE | WITH_EVALUATION | WITH_RELU},
     {OPERATION_CONVOLUTION_FORWARD, WITH_IN_PLACE | WITH_BIAS | WITH_RELU},
@@ -43,7 +46,7 @@ static void run_stems(Suite *suite) {
         {"3x3 unpadded", {3, 2, {1, 12, 17}}, 104, 1, {{1, 3, 3}, {1, 2, 2}, {0, 0, 0}, {1, 1, 1}}},
         {"3x3x3", {2, 1, {5, 9, 13}}, 32, 1, {{3, 3, 3}, {1, 1, 1}, {1, 2, 0}, {1, 1, 1}}},
         {"7x7", {2, 4, {1, 10, 75}}, 72, 1, {{1, 7, 7}, {1, 1, 1}, {0, 3, 2}, {1, 1, 1}}},
-        {"3x3 many", {3, 3, {1, 197, 201}}, 8, 1, {{1, 3, 3}, {1, 1, 1}, {0, 1, 1}, {1, 1, 1}}}};
+        {"3x3x3 many", {1, 3, {3, 197, 201}}, 8, 1, {{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}}};
     static const Chain passes[] = {
         {OPERATION_CONVOLUTION_FORWARD, WITH_EPILOGUE},
         {OPERATION_CONVOLUTION_FORWARD, WITH_IN_PLACE | WITH_BIAS | WITH_RELU},

@@ -19,10 +19,10 @@ Label suite_describe_shape(const Shape *shape) {
 
 static void name_row(const Row *row, const char *detail, Text *name) {
     static const char *const words[] = {
-        "accumulate", "relu",       "bias",      "second_input", "second_output",
-        "mask",       "in_place",   "no_output", "mixed_types",  "non_finite",
-        "extremes",   "evaluation", "prologue",  "epilogue",     "norm",
-        "skip",       "no_weight",  "by_sample", "by_channel",   "with_weights"};
+        "accumulate", "relu",         "bias",        "second_input", "second_output", "mask",
+        "in_place",   "no_output",    "mixed_types", "non_finite",   "extremes",      "evaluation",
+        "prologue",   "epilogue",     "norm",        "skip",         "no_weight",     "by_sample",
+        "by_channel", "with_weights", "coefficients"};
     text_append(name, "%s %s", operation_name(row->kind), detail);
     if (row->with >= WITH_ACTIVATION) {
         text_append(name, " +%s", ACTIVATIONS[row->with / WITH_ACTIVATION].name);

@@ -42,7 +42,8 @@ enum {
     WITH_BY_SAMPLE = 1 << 17,
     WITH_BY_CHANNEL = 1 << 18,
     WITH_WEIGHT_GRADIENT = 1 << 19,
-    WITH_ACTIVATION = 1 << 20 /* times an ActivationKind */
+    WITH_COEFFICIENTS = 1 << 20,
+    WITH_ACTIVATION = 1 << 21 /* times an ActivationKind */
 };
 
 typedef enum Setup {
