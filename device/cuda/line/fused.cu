@@ -62,20 +62,21 @@ DEVICE_INLINE void multiply_ring(const typename Source::Job &job, uint32_t warpg
 template <typename Direction, template <typename> typename Source>
 __global__ void HOPPER_BOUNDS(THREADS, 1)
     line_fused(const __grid_constant__ Arguments<typename Direction::Operands> job) {
-    if constexpr (HAS_WARPGROUPS) {
-        if (!job.filter_is_settled) {
-            kernel_await_predecessor();
-        }
-        Source<Direction>::load_filter(job);
-        kernel_begin();
-        Source<Direction>::prepare(job);
-        filter_slice_await();
-        uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
-        if (warpgroup >= FUSED_ROLE_THREADS / WARPGROUP_THREADS) {
-            fill_ring<Source<Direction>>(job);
-        } else {
-            multiply_ring<Direction, Source<Direction>>(job, warpgroup);
-        }
+    if (!HAS_WARPGROUPS) {
+        return;
+    }
+    if (!job.filter_is_settled) {
+        kernel_await_predecessor();
+    }
+    Source<Direction>::load_filter(job);
+    kernel_begin();
+    Source<Direction>::prepare(job);
+    filter_slice_await();
+    uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
+    if (warpgroup >= FUSED_ROLE_THREADS / WARPGROUP_THREADS) {
+        fill_ring<Source<Direction>>(job);
+    } else {
+        multiply_ring<Direction, Source<Direction>>(job, warpgroup);
     }
 }
 

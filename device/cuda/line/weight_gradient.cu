@@ -237,51 +237,52 @@ DEVICE_INLINE void multiply(const Plan &plan, uint32_t chunk, uint32_t offset, u
 template <NumberType TYPE, typename Input>
 __global__ void HOPPER_BOUNDS(THREADS, 1)
     line_weight_gradient(const __grid_constant__ Arguments job) {
-    if constexpr (HAS_WARPGROUPS) {
-        const Plan &plan = job.plan;
-        FilterPart part(plan);
-        Input input;
-        uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
-        uint32_t written = 0;
-        auto fetch = [&](uint32_t chunk) {
-            input.fetch(job, part, chunk, written);
-            written = plan.wrap(written + WEIGHT_CHUNK);
-            if (chunk >= plan.reach) {
-                fetch_gradient(job, part, chunk - plan.reach);
-            }
-            async_close_group();
-        };
-        kernel_begin();
-#pragma unroll 1
-        for (uint32_t chunk = 0; chunk < plan.reach + WEIGHT_AHEAD; chunk++) {
-            fetch(chunk);
-        }
-        float sums[Input::TAPS][Input::COLUMNS / 2] = {};
-        uint32_t read = 0;
-#pragma unroll 1
-        for (uint32_t chunk = 0; chunk < plan.block_chunks; chunk++) {
-            async_await_groups<WEIGHT_AHEAD - 1>();
-            if constexpr (!Input::SHARES_OUT_PLACES) {
-                warpgroup_publish();
-            }
-            __syncthreads();
-            /* One warpgroup fetches while the others multiply. */
-#pragma unroll 1
-            for (uint32_t turn = 0; turn < WEIGHT_WARPGROUPS; turn++) {
-                uint32_t offset = (Input::SHARES_OUT_PLACES ? warpgroup : turn) * MATRIX_PLACES;
-                if (turn == warpgroup) {
-                    fetch(chunk + plan.reach + WEIGHT_AHEAD);
-                }
-                if ((!Input::SHARES_OUT_PLACES || turn == 0) &&
-                    chunk * WEIGHT_CHUNK + offset < plan.block_places) {
-                    multiply<TYPE, Input>(plan, chunk, offset, read, warpgroup, sums);
-                }
-            }
-            read = plan.wrap(read + WEIGHT_CHUNK);
-        }
-        async_await_groups<0>();
-        Input::store(job, part, sums);
+    if (!HAS_WARPGROUPS) {
+        return;
     }
+    const Plan &plan = job.plan;
+    FilterPart part(plan);
+    Input input;
+    uint32_t warpgroup = warp_uniform(threadIdx.x / WARPGROUP_THREADS);
+    uint32_t written = 0;
+    auto fetch = [&](uint32_t chunk) {
+        input.fetch(job, part, chunk, written);
+        written = plan.wrap(written + WEIGHT_CHUNK);
+        if (chunk >= plan.reach) {
+            fetch_gradient(job, part, chunk - plan.reach);
+        }
+        async_close_group();
+    };
+    kernel_begin();
+#pragma unroll 1
+    for (uint32_t chunk = 0; chunk < plan.reach + WEIGHT_AHEAD; chunk++) {
+        fetch(chunk);
+    }
+    float sums[Input::TAPS][Input::COLUMNS / 2] = {};
+    uint32_t read = 0;
+#pragma unroll 1
+    for (uint32_t chunk = 0; chunk < plan.block_chunks; chunk++) {
+        async_await_groups<WEIGHT_AHEAD - 1>();
+        if constexpr (!Input::SHARES_OUT_PLACES) {
+            warpgroup_publish();
+        }
+        __syncthreads();
+        /* One warpgroup fetches while the others multiply. */
+#pragma unroll 1
+        for (uint32_t turn = 0; turn < WEIGHT_WARPGROUPS; turn++) {
+            uint32_t offset = (Input::SHARES_OUT_PLACES ? warpgroup : turn) * MATRIX_PLACES;
+            if (turn == warpgroup) {
+                fetch(chunk + plan.reach + WEIGHT_AHEAD);
+            }
+            if ((!Input::SHARES_OUT_PLACES || turn == 0) &&
+                chunk * WEIGHT_CHUNK + offset < plan.block_places) {
+                multiply<TYPE, Input>(plan, chunk, offset, read, warpgroup, sums);
+            }
+        }
+        read = plan.wrap(read + WEIGHT_CHUNK);
+    }
+    async_await_groups<0>();
+    Input::store(job, part, sums);
 }
 
 template <NumberType TYPE> auto choose_kernel(const Plan &plan) {
