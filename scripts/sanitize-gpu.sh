@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Runs our CUDA kernels, side by side, and a two-rank NCCL job under compute-sanitizer. Needs a GPU.
-#   scripts/sanitize-gpu.sh [BUILD_FOLDER]      after scripts/test.sh has built it
+#   scripts/sanitize-gpu.sh [BUILD_FOLDER [PATTERN]]      after scripts/test.sh has built it
+# PATTERN, a regular expression such as 'racecheck-(line|halo)$', picks checks by name.
 set -euo pipefail
 repository=$(dirname "$(dirname "$(realpath "$0")")")
 build=${1:-$repository/build}
+pattern=${2:-.}
 logs=$(mktemp -d)
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
@@ -19,13 +21,15 @@ done
 
 # check NAME COMMAND...
 check() {
+    [[ $1 =~ $pattern ]] || return 0
     local verdict=clean
     "${@:2}" >"$logs/$1.log" 2>&1 || verdict=FAILED
     echo "$verdict $1: $(grep -E 'passed|SUMMARY' "$logs/$1.log" | tr -d = | tr '\n' ' ')" |
         tee -a "$logs/verdicts"
 }
 
-table=("$build/tests/device/test_operations" cuda --in-process)
+# Verbose, so that the log of an interrupted check says how far it came.
+table=("$build/tests/device/test_operations" cuda --in-process --verbose)
 
 # check_provider NAME PROVIDER WORD...: the cases whose names hold the words, under both tools.
 check_provider() {
@@ -59,4 +63,8 @@ wait # since NCCL's kernels spin through their turns on the GPU
 check memcheck-nccl mpirun --oversubscribe --bind-to none -np 2 "${memcheck[@]}" "$build/amptrain" \
     "$repository/configs/layers.yml" comm.backend=nccl exec.autotune=false train.steps=2 \
     data.batch_per_rank=4 data.test_samples=8 "output.dir=$logs/run"
+if [[ ! -e $logs/verdicts ]]; then
+    echo "No check has a name that matches '$pattern'" >&2
+    exit 2
+fi
 ! grep -q FAILED "$logs/verdicts"
